@@ -1,0 +1,1 @@
+"""Ciphers and protocols, free of Flower and TensorFlow."""

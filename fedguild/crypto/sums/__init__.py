@@ -1,0 +1,1 @@
+"""Secure sums behind one interface."""

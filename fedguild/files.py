@@ -1,0 +1,115 @@
+"""Atomic, versioned files, and settings read from TOML."""
+
+import dataclasses
+import difflib
+import os
+import secrets
+import tomllib
+import typing
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from fedguild import wire
+from fedguild.errors import InputError, ProtocolError
+
+T = TypeVar("T")
+
+MAX_SETTINGS_BYTES = 2**20
+
+
+def write_bytes(path: Path, data: bytes, *, secret: bool = False) -> None:
+    """Replace a file durably: after a crash or a full disk it holds the old or the new content."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
+    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if secret else 0o666)
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(descriptor)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Stored:
+    format: str
+    version: int
+    body: bytes
+
+
+def stored_bytes(value: object, *, version: int = 1) -> bytes:
+    """What `store` writes. The class's name is the format's name, so renaming it is a change."""
+    return wire.encode(_Stored(type(value).__name__, version, wire.encode(value)))
+
+
+def store(path: Path, value: object, *, version: int = 1, secret: bool = False) -> None:
+    write_bytes(path, stored_bytes(value, version=version), secret=secret)
+
+
+def load(path: Path, kind: type[T], *, version: int = 1) -> T:
+    try:
+        stored = wire.decode(path.read_bytes(), _Stored)
+        if (stored.format, stored.version) != (kind.__name__, version):
+            raise InputError(
+                f"{path} holds {stored.format} version {stored.version}, "
+                f"but this fedguild reads {kind.__name__} version {version}"
+            )
+        return wire.decode(stored.body, kind)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    except ProtocolError as error:
+        raise InputError(f"{path} is damaged: {error}") from error
+
+
+def read_toml(path: Path, kind: type[T]) -> T:
+    """Read a settings file into a dataclass; errors name the file and the key."""
+    try:
+        if path.stat().st_size > MAX_SETTINGS_BYTES:
+            raise InputError(f"{path} is over 1 MiB, too large for a settings file")
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text: save it as UTF-8") from error
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from error
+    return convert(table, kind, place=str(path))
+
+
+def convert(table: Mapping[str, Any], kind: type[T], *, place: str) -> T:
+    """Turn a TOML table into a dataclass. Its `__post_init__` may raise ValueError."""
+    _refuse_unknown_keys(table, kind, place)
+    try:
+        return msgspec.convert(table, kind)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{place}: {str(error).replace('`$.', '`')}") from error
+
+
+def nearest(word: str, known: Iterable[str]) -> str:
+    """A hint to follow "unknown ...": the closest known word, or else all of them."""
+    choices = sorted(known)
+    close = difflib.get_close_matches(word.lower(), choices, n=1)
+    return f"did you mean {close[0]!r}?" if close else f"choose from: {', '.join(choices)}"
+
+
+def _refuse_unknown_keys(value: object, kind: Any, place: str) -> None:
+    if isinstance(value, Mapping) and isinstance(kind, type) and dataclasses.is_dataclass(kind):
+        hints = typing.get_type_hints(kind)
+        for key, item in value.items():
+            if key not in hints:
+                raise InputError(f"{place}: unknown key {key!r}; {nearest(key, hints)}")
+            _refuse_unknown_keys(item, hints[key], f"{place}, [{key}]")
+        return
+    for argument in typing.get_args(kind):
+        for item in value if isinstance(value, list) else [value]:
+            _refuse_unknown_keys(item, argument, place)

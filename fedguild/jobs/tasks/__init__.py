@@ -1,0 +1,1 @@
+"""One registration a task."""

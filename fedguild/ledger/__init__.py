@@ -1,0 +1,1 @@
+"""Contribution scores, the contract and its reports."""

@@ -1,0 +1,1 @@
+"""Engines, transport and a member's home."""
