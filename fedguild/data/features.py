@@ -1,0 +1,187 @@
+"""Turns a member's columns into numbers, the same way in training and in prediction.
+
+`Features` and `Labels` are plain dataclasses, stored with the member's part of a model.
+"""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedguild.data.tables import Floats, Table, natural_key
+from fedguild.data.tables_formats import fold
+from fedguild.data.tables_numbers import parse_number
+from fedguild.errors import InputError
+
+# A gradient or histogram over fewer rows than this comes too close to those rows' labels.
+SMALLEST_BUCKET = 5
+MAX_BUCKETS = 64
+MAX_CLASSES = 100
+_MOST_NUMBERED_CLASSES = 20
+
+
+@dataclass(frozen=True)
+class Column:
+    """One column of the file. It holds numbers unless it has `buckets`."""
+
+    name: str
+    buckets: tuple[str, ...] = ()
+    bucket_of: dict[str, int] | None = None
+
+    def values(self, table: Table) -> Floats:
+        """Numbers or bucket indices. NaN is a missing number or a category not seen in training."""
+        if self.bucket_of is None:
+            return table.numbers(self.name)
+        cells = table.text(self.name)
+        return np.array([self.bucket_of.get(fold(c), np.nan) for c in cells], dtype=np.float64)
+
+
+@dataclass(frozen=True)
+class Features:
+    """A member's columns, bound by name, with the training rows' means and spreads."""
+
+    columns: tuple[Column, ...]
+    means: tuple[float, ...]
+    inverse_spreads: tuple[float, ...]
+    unused: tuple[str, ...]
+
+    @classmethod
+    def fit(cls, table: Table) -> "Features":
+        """Learn from training rows. Pass the table without its id and label columns."""
+        fitted = {
+            name: Column(name) if table.holds_numbers(name) else _categories(table, name)
+            for name in table.names
+        }
+        columns = tuple(column for column in fitted.values() if column)
+        scaling = [_scaling(values) for values in _expand(columns, table).T]
+        return cls(
+            columns,
+            tuple(mean for mean, _ in scaling),
+            tuple(inverse for _, inverse in scaling),
+            tuple(name for name, column in fitted.items() if not column),
+        )
+
+    @property
+    def names(self) -> list[str]:
+        """A name for each column of `expanded` and `matrix`, such as `age` or `city=Oslo`."""
+        return [
+            name
+            for column in self.columns
+            for name in [f"{column.name}={bucket}" for bucket in column.buckets] or [column.name]
+        ]
+
+    def expanded(self, table: Table) -> Floats:
+        """Unscaled numbers and a 0/1 column for each bucket, with NaN where nothing is known."""
+        return _expand(self.columns, table)
+
+    def matrix(self, table: Table) -> Floats:
+        """`expanded`, standardised. What is not known takes the training mean, which is 0."""
+        scaled = (self.expanded(table) - self.means) * self.inverse_spreads
+        return np.nan_to_num(scaled, copy=False)
+
+
+@dataclass(frozen=True)
+class Labels:
+    """The classes as the label file spells them, in order. Of two, the second is the positive."""
+
+    column: str
+    classes: tuple[str, ...]
+
+    @classmethod
+    def fit(cls, table: Table, column: str) -> "Labels":
+        spellings: dict[float | str, str] = {}
+        for cell, _ in Counter(_label_cells(table, column)).most_common():
+            spellings.setdefault(_meaning(cell), cell)
+        place = f"{table.path}, column {column!r}"
+        if len(spellings) < 2:
+            raise InputError(f"{place}: these rows have only one class; at least two are needed.")
+        if len(spellings) > MAX_CLASSES:
+            raise InputError(f"{place}: {len(spellings)} classes; the limit is {MAX_CLASSES}.")
+        order = sorted(
+            spellings, key=lambda m: (1, natural_key(m)) if isinstance(m, str) else (0, m)
+        )
+        return cls(column, tuple(spellings[meaning] for meaning in order))
+
+    def encode(self, table: Table) -> NDArray[np.int64]:
+        """Each row's index into `classes`."""
+        cells = _label_cells(table, self.column)
+        known = {_meaning(name): index for index, name in enumerate(self.classes)}
+        index_of = {cell: known.get(_meaning(cell)) for cell in dict.fromkeys(cells)}
+        for cell, index in index_of.items():
+            if index is None:
+                problem = f"{cell!r} is none of the classes {', '.join(self.classes)}."
+                raise table.error(cells.index(cell), self.column, problem)
+        return np.array([index_of[cell] for cell in cells], dtype=np.int64)
+
+
+def is_quantity(table: Table, column: str) -> bool:
+    """Whether a label column holds amounts to regress on, and not classes."""
+    if not table.holds_numbers(column):
+        return False
+    values = np.unique(table.numbers(column, allow_missing=False))
+    return len(values) > _MOST_NUMBERED_CLASSES or (len(values) > 2 and bool(np.any(values % 1)))
+
+
+def check_columns(table: Table) -> None:
+    """Raise whatever `Features` would raise for any of these rows."""
+    for name in table.names:
+        if table.holds_numbers(name):
+            table.numbers(name)
+
+
+def _label_cells(table: Table, column: str) -> list[str]:
+    cells = table.text(column)
+    for cell in dict.fromkeys(cells):
+        if fold(cell) in ("", "nan", "n/a", "#n/a", "null"):
+            raise table.error(cells.index(cell), column, "the label is missing.")
+    return cells
+
+
+def _meaning(cell: str) -> float | str:
+    """`Yes` and `yes` are one class, and so are `1` and `1.0`."""
+    number = parse_number(cell, ".")
+    return fold(cell) if number is None or np.isnan(number) else number
+
+
+def _categories(table: Table, name: str) -> Column | None:
+    """Give each common value a bucket and pool the rest. None if only one bucket would remain."""
+    cells = table.text(name)
+    counts = Counter(map(fold, cells))
+    ranked = sorted(counts, key=lambda value: (-counts[value], value))
+    own = [value for value in ranked[: MAX_BUCKETS - 1] if counts[value] >= SMALLEST_BUCKET]
+    pooled_rows = sum(counts[value] for value in ranked[len(own) :])
+    if len(own) + (pooled_rows >= SMALLEST_BUCKET) < 2:
+        return None
+    spelled = {fold(cell): cell for cell in sorted(set(cells))}
+    buckets = [spelled[value] or "(empty)" for value in own]
+    if pooled_rows >= SMALLEST_BUCKET:
+        buckets.append("(other)")
+    elif pooled_rows:
+        buckets[-1] += " or other"
+    bucket_of = {value: min(rank, len(buckets) - 1) for rank, value in enumerate(ranked)}
+    return Column(name, tuple(buckets), bucket_of)
+
+
+def _expand(columns: tuple[Column, ...], table: Table) -> Floats:
+    blocks = [np.empty((len(table), 0))]
+    for column in columns:
+        values = column.values(table)[:, None]
+        if column.buckets:
+            values = np.where(np.isnan(values), np.nan, values == np.arange(len(column.buckets)))
+        blocks.append(values)
+    return np.hstack(blocks)
+
+
+def _scaling(values: Floats) -> tuple[float, float]:
+    """The mean and 1/spread, or 0 for a column that is constant but for a few rows."""
+    known = values[~np.isnan(values)]
+    if not len(known):
+        return 0.0, 0.0
+    mean = float(known.mean())
+    unusual = np.count_nonzero(known != np.median(known))
+    # A 0/1 column with a single 1 singles out a row just as a rare category does.
+    if unusual < min(SMALLEST_BUCKET, len(values) / 10):
+        return mean, 0.0
+    spread = float(np.sqrt(np.sum((known - mean) ** 2) / len(values)))
+    return mean, 1 / spread if spread else 0.0
