@@ -1,0 +1,55 @@
+import ssl
+from contextlib import suppress
+
+import pytest
+
+from fedguild.crypto.certificates import client_context, create_certificate, server_context
+from fedguild.errors import InputError
+
+
+@pytest.fixture
+def pinned(tmp_path):
+    hosts = ["localhost", "127.0.0.1"]
+    return {name: create_certificate(tmp_path / name, hosts) for name in ("bank", "shop", "other")}
+
+
+def greet(client, server, host="localhost"):
+    up, down = ssl.MemoryBIO(), ssl.MemoryBIO()
+    caller = client.wrap_bio(down, up, server_hostname=host)
+    callee = server.wrap_bio(up, down, server_side=True)
+    for side in (caller, callee) * 2:
+        with suppress(ssl.SSLWantReadError):
+            side.do_handshake()
+    caller.write(b"hello")
+    return callee.read()
+
+
+@pytest.mark.parametrize("host", ["localhost", "127.0.0.1"])
+def test_pinned_peers_connect(tmp_path, pinned, host):
+    server = server_context(tmp_path / "bank", [pinned["other"], pinned["shop"]])
+    assert greet(client_context(pinned["bank"], tmp_path / "shop"), server, host) == b"hello"
+
+
+@pytest.mark.parametrize(
+    ("trusted", "key", "host"),
+    [
+        ("other", "shop", "localhost"),
+        ("bank", "other", "localhost"),
+        ("bank", None, "localhost"),
+        ("bank", "shop", "elsewhere.example"),
+    ],
+)
+def test_any_other_peer_is_refused(tmp_path, pinned, trusted, key, host):
+    server = server_context(tmp_path / "bank", [pinned["shop"]])
+    with pytest.raises(ssl.SSLError):
+        greet(client_context(pinned[trusted], key and tmp_path / key), server, host)
+
+
+def test_the_key_is_its_owners_alone(tmp_path, pinned):
+    assert (tmp_path / "bank").stat().st_mode & 0o077 == 0
+    assert "PRIVATE" not in pinned["bank"]
+
+
+def test_a_damaged_certificate_is_named():
+    with pytest.raises(InputError, match="damaged"):
+        client_context("not a certificate")
