@@ -18,8 +18,11 @@ from fedguild.errors import InputError
 LIFETIME = timedelta(days=3650)
 
 
-def create_certificate(key_file: Path, hosts: Iterable[str]) -> str:
-    """Write a new private key with its certificate; return the certificate for peers to pin."""
+def create_certificate(key_file: Path, hosts: Iterable[str] = ("localhost",)) -> str:
+    """Write a new private key with its certificate; return the certificate for peers to pin.
+
+    Only other programs look at `hosts`: to fedguild the pin is the identity, at any address.
+    """
     key = ec.generate_private_key(ec.SECP256R1())
     # OpenSSL finds a pinned certificate by its subject, so no two may share one.
     subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, secrets.token_hex(16))])
@@ -53,6 +56,7 @@ def client_context(server: str, key_file: Path | None = None) -> ssl.SSLContext:
 def _pinned_context(side: int, peers: Iterable[str], key_file: Path | None) -> ssl.SSLContext:
     context = ssl.SSLContext(side)
     context.minimum_version = ssl.TLSVersion.TLSv1_3
+    context.check_hostname = False
     context.verify_mode = ssl.CERT_REQUIRED
     try:
         context.load_verify_locations(cadata="".join(peers))

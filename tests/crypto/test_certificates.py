@@ -24,25 +24,17 @@ def greet(client, server, host="localhost"):
     return callee.read()
 
 
-@pytest.mark.parametrize("host", ["localhost", "127.0.0.1"])
-def test_pinned_peers_connect(tmp_path, pinned, host):
+@pytest.mark.parametrize("host", ["localhost", "elsewhere.example"])
+def test_pinned_peers_connect_at_any_address(tmp_path, pinned, host):
     server = server_context(tmp_path / "bank", [pinned["other"], pinned["shop"]])
     assert greet(client_context(pinned["bank"], tmp_path / "shop"), server, host) == b"hello"
 
 
-@pytest.mark.parametrize(
-    ("trusted", "key", "host"),
-    [
-        ("other", "shop", "localhost"),
-        ("bank", "other", "localhost"),
-        ("bank", None, "localhost"),
-        ("bank", "shop", "elsewhere.example"),
-    ],
-)
-def test_any_other_peer_is_refused(tmp_path, pinned, trusted, key, host):
+@pytest.mark.parametrize(("trusted", "key"), [("other", "shop"), ("bank", "other"), ("bank", None)])
+def test_any_other_peer_is_refused(tmp_path, pinned, trusted, key):
     server = server_context(tmp_path / "bank", [pinned["shop"]])
     with pytest.raises(ssl.SSLError):
-        greet(client_context(pinned[trusted], key and tmp_path / key), server, host)
+        greet(client_context(pinned[trusted], key and tmp_path / key), server)
 
 
 def test_the_key_is_its_owners_alone(tmp_path, pinned):
