@@ -1,0 +1,42 @@
+"""How good predictions are.
+
+Predictions for a quantity have the shape (rows,). Predictions for classes are probabilities of
+the shape (rows, classes), and their labels are class indices.
+"""
+
+import numpy as np
+
+from fedguild.wire import Array
+
+_SMALLEST_PROBABILITY = 1e-15
+
+
+def evaluate(labels: Array, predictions: Array) -> dict[str, float]:
+    """`rmse`, or `log_loss` and `accuracy`, with `auc` first if both of two classes occur."""
+    from sklearn.metrics import roc_auc_score  # slow to import, and scoring does not need it
+
+    if not len(labels):
+        return {}
+    loss = float(row_losses(labels, predictions).mean())
+    if predictions.ndim == 1:
+        return {"rmse": loss**0.5}
+    metrics = {"log_loss": loss, "accuracy": float(np.mean(predictions.argmax(axis=1) == labels))}
+    if predictions.shape[1] == 2 and len(np.unique(labels)) == 2:
+        return {"auc": float(roc_auc_score(labels, predictions[:, 1])), **metrics}
+    return metrics
+
+
+def row_losses(labels: Array, predictions: Array) -> Array:
+    """Each row's squared error or log-loss."""
+    if predictions.ndim == 1:
+        return np.asarray((predictions - labels) ** 2)
+    of_true_class = predictions[np.arange(len(labels)), labels.astype(np.intp)]
+    return np.asarray(-np.log(np.maximum(of_true_class, _SMALLEST_PROBABILITY)))
+
+
+def constant_prediction(labels: Array, classes: int, rows: int) -> Array:
+    """What these labels predict without any column, `rows` times. A quantity has 0 classes."""
+    if not classes:
+        return np.full(rows, labels.mean())
+    counts = np.bincount(labels.astype(np.intp), minlength=classes) + 0.5
+    return np.tile(counts / counts.sum(), (rows, 1))

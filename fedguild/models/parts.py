@@ -1,0 +1,52 @@
+"""A model that is split by columns: each member holds a part, and no part predicts alone."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from fedguild import files
+from fedguild.data.tables import Table
+from fedguild.wire import Array
+
+Columns = dict[str, Array]
+
+CARD_FILE = "card.fedguild"
+
+
+class Part(Protocol):
+    """What a task loads from members/NAME."""
+
+    def partial(self, table: Table) -> Array:
+        """This member's numeric result, of the shape (rows, width). Rows do not interact."""
+
+    def combine(self, partials: Mapping[str, Array]) -> Columns:
+        """The output columns from every member's partial. Only the combiner's part is asked."""
+
+
+@dataclass(frozen=True)
+class Card:
+    """Says which model a part belongs to, and who else is needed to use it."""
+
+    task: str
+    model_id: str
+    member: str
+    combiner: str
+    members: tuple[str, ...]
+    id_column: str
+    data: str  # the file that this member trained on
+
+
+def read_card(folder: Path) -> Card:
+    return files.load(folder / CARD_FILE, Card)
+
+
+def prediction_columns(predictions: Array, classes: Sequence[str]) -> Columns:
+    """`prediction`, and for classes `probability_CLASS`. A quantity has no classes."""
+    if not classes:
+        return {"prediction": predictions}
+    likeliest = np.array(classes, dtype=object)[predictions.argmax(axis=1)]
+    probabilities = {f"probability_{name}": predictions[:, i] for i, name in enumerate(classes)}
+    return {"prediction": likeliest, **probabilities}
