@@ -1,0 +1,1 @@
+"""Modular arithmetic on whole batches of large numbers."""
