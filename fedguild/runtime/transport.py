@@ -1,0 +1,80 @@
+"""How members and the coordinator talk to a SuperLink: retries, polling and heartbeats."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import httpx
+
+from fedguild.errors import FedguildError
+
+OPERATOR_HEADER = "fedguild-operator"
+_RETRY_PAUSES = (0.2, 1.0, 2.0, 4.0, 4.0)
+_BEAT_SECONDS = 3.0
+
+
+class ServerError(FedguildError):
+    """The server refused a request with an HTTP status, or did not answer at all."""
+
+    def __init__(self, reason: str, status: int | None = None) -> None:
+        super().__init__(reason)
+        self.status = status
+
+
+@dataclass
+class Courier:
+    """Carries each request: adds headers, outlasts a short outage and raises ServerError."""
+
+    headers: dict[str, str] = field(default_factory=dict, repr=False)
+    patient: bool = False
+
+    def intercept(self, context: Any, send: Callable[[Any], httpx.Response]) -> httpx.Response:
+        context.request.headers.update(self.headers)
+        server = f"the server at {context.request.url.netloc.decode()}"
+        pauses = iter(_RETRY_PAUSES)
+        while True:
+            try:
+                response = send(context)
+                break
+            except httpx.TransportError as error:
+                pause = next(pauses, None)
+                if pause is None or not self.patient:
+                    raise ServerError(f"cannot reach {server}: {error}") from error
+                time.sleep(pause)
+        if not response.is_success:
+            raise ServerError(f"{server} refused: {response.text[:200]!r}", response.status_code)
+        return response
+
+
+class Pace:
+    """Polling that is quick just after traffic, and slows to once a second when all is quiet."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._since = time.monotonic()
+
+    def pause(self) -> None:
+        time.sleep(min(1.0, 0.03 + (time.monotonic() - self._since) / 8))
+
+
+@contextmanager
+def beating(heartbeat: Callable[[], None]) -> Iterator[None]:
+    """Tell the server that this process lives, however long its main thread computes."""
+    done = threading.Event()
+
+    def beat() -> None:
+        while not done.wait(_BEAT_SECONDS):
+            # The main thread meets the same failure at its next request, and handles it.
+            with suppress(ServerError):
+                heartbeat()
+
+    threading.Thread(target=beat, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
