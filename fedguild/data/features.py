@@ -3,6 +3,7 @@
 `Features` and `Labels` are plain dataclasses, stored with the member's part of a model.
 """
 
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass
 
@@ -34,7 +35,8 @@ class Column:
         if self.bucket_of is None:
             return table.numbers(self.name)
         cells = table.text(self.name)
-        return np.array([self.bucket_of.get(fold(c), np.nan) for c in cells], dtype=np.float64)
+        index_of = {cell: self.bucket_of.get(_category(cell), np.nan) for cell in set(cells)}
+        return np.array([index_of[cell] for cell in cells], dtype=np.float64)
 
 
 @dataclass(frozen=True)
@@ -93,11 +95,10 @@ class Labels:
         spellings: dict[float | str, str] = {}
         for cell, _ in Counter(_label_cells(table, column)).most_common():
             spellings.setdefault(_meaning(cell), cell)
-        place = f"{table.path}, column {column!r}"
         if len(spellings) < 2:
-            raise InputError(f"{place}: these rows have only one class; at least two are needed.")
+            raise _one_class(table, column)
         if len(spellings) > MAX_CLASSES:
-            raise InputError(f"{place}: {len(spellings)} classes; the limit is {MAX_CLASSES}.")
+            raise InputError(f"{table.path}, column {column!r} has over {MAX_CLASSES} classes.")
         order = sorted(
             spellings, key=lambda m: (1, natural_key(m)) if isinstance(m, str) else (0, m)
         )
@@ -130,6 +131,23 @@ def check_columns(table: Table) -> None:
             table.numbers(name)
 
 
+def check_labels(table: Table, column: str) -> None:
+    """Raise if a label is missing or all are alike, whether they are classes or amounts."""
+    if len(set(_label_cells(table, column))) < 2:
+        raise _one_class(table, column)
+
+
+def _one_class(table: Table, column: str) -> InputError:
+    return InputError(
+        f"{table.path}, column {column!r}: these rows have only one class, and two are needed."
+    )
+
+
+def _category(cell: str) -> str:
+    """Letter case, character width, spacing and a closing full stop make no new category."""
+    return " ".join(unicodedata.normalize("NFKC", cell).casefold().split()).removesuffix(".")
+
+
 def _label_cells(table: Table, column: str) -> list[str]:
     cells = table.text(column)
     for cell in dict.fromkeys(cells):
@@ -141,19 +159,19 @@ def _label_cells(table: Table, column: str) -> list[str]:
 def _meaning(cell: str) -> float | str:
     """`Yes` and `yes` are one class, and so are `1` and `1.0`."""
     number = parse_number(cell, ".")
-    return fold(cell) if number is None or np.isnan(number) else number
+    return _category(cell) if number is None or np.isnan(number) else number
 
 
 def _categories(table: Table, name: str) -> Column | None:
     """Give each common value a bucket and pool the rest. None if only one bucket would remain."""
     cells = table.text(name)
-    counts = Counter(map(fold, cells))
+    counts = Counter(map(_category, cells))
     ranked = sorted(counts, key=lambda value: (-counts[value], value))
     own = [value for value in ranked[: MAX_BUCKETS - 1] if counts[value] >= SMALLEST_BUCKET]
     pooled_rows = sum(counts[value] for value in ranked[len(own) :])
     if len(own) + (pooled_rows >= SMALLEST_BUCKET) < 2:
         return None
-    spelled = {fold(cell): cell for cell in sorted(set(cells))}
+    spelled = {_category(cell): cell for cell in sorted(set(cells))}
     buckets = [spelled[value] or "(empty)" for value in own]
     if pooled_rows >= SMALLEST_BUCKET:
         buckets.append("(other)")

@@ -1,0 +1,77 @@
+"""Batches of Curve25519 points, as rows of 32 bytes: hashing to the curve, and X25519."""
+
+import hashlib
+import secrets
+from collections.abc import Iterable
+
+import gmpy2
+import numpy as np
+from nacl.bindings import crypto_scalarmult
+from nacl.exceptions import CryptoError
+
+from fedguild.crypto.parallel import map_slices
+from fedguild.errors import ProtocolError
+from fedguild.wire import Array
+
+POINT_BYTES = 32
+DOMAIN = b"fedguild-align-V01-with-curve25519_XMD:SHA-512_ELL2_NU_"
+
+_PRIME = gmpy2.mpz(2**255 - 19)
+_A = gmpy2.mpz(486662)
+_GROUP_ORDER = 2**252 + 27742317777372353535851937790883648493
+_SMALLEST_SLICE = 256
+
+
+def hash_to_curve(messages: Iterable[bytes], domain: bytes = DOMAIN) -> Array:
+    """RFC 9380's encode_to_curve with Elligator 2. X25519 then clears the cofactor.
+
+    A raw hash would lie on the curve or on its twist, and show which even after blinding.
+    """
+    suffix = domain + bytes([len(domain)])
+    padded = hashlib.sha512(bytes(128))
+    first_tail, second_tail = b"\x00\x30\x00" + suffix, b"\x01" + suffix
+    points = bytearray()
+    for message in messages:
+        first = padded.copy()
+        first.update(message + first_tail)
+        r = gmpy2.mpz.from_bytes(hashlib.sha512(first.digest() + second_tail).digest()[:48], "big")
+        x = gmpy2.divm(-_A, 1 + 2 * r * r, _PRIME)
+        if gmpy2.jacobi(x * (x * (x + _A) + 1), _PRIME) < 0:
+            x = (-x - _A) % _PRIME
+        points += x.to_bytes(POINT_BYTES, "little")
+    return np.frombuffer(points, np.uint8).reshape(-1, POINT_BYTES)
+
+
+def new_key() -> bytes:
+    return secrets.token_bytes(32)
+
+
+def new_blinding() -> tuple[bytes, bytes]:
+    """Two X25519 scalars of which the second undoes the first.
+
+    X25519 forces a scalar to be 8a with a in [2**251, 2**252). It ignores a point's sign, so the
+    inverse or its negative will do, and one of them has that form.
+    """
+    while True:
+        blind = 8 * (2**251 + secrets.randbits(251))
+        inverse = pow(8 * blind, -1, _GROUP_ORDER)
+        eighth = max(inverse, _GROUP_ORDER - inverse)
+        if eighth < 2**252:
+            return blind.to_bytes(32, "little"), (8 * eighth).to_bytes(32, "little")
+
+
+def multiply(scalar: bytes, points: Array) -> Array:
+    """X25519 of each point, on all cores."""
+    if points.dtype != np.uint8 or points.shape[1:] != (POINT_BYTES,):
+        raise ProtocolError("expected rows of 32 bytes as curve points")
+
+    def work(part: slice) -> Array:
+        products = bytearray()
+        for point in points[part]:
+            products += crypto_scalarmult(scalar, point.tobytes())
+        return np.frombuffer(products, np.uint8).reshape(-1, POINT_BYTES)
+
+    try:
+        return np.concatenate(map_slices(work, len(points), _SMALLEST_SLICE))
+    except CryptoError as error:
+        raise ProtocolError("a curve point has small order") from error
