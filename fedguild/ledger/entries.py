@@ -1,0 +1,176 @@
+"""A round in the form that the chain holds and members sign (EIP-712), and the keys of runs."""
+
+import functools
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import coincurve
+from Crypto.Hash import keccak as keccak_hash
+
+from fedguild import wire
+from fedguild.errors import ProtocolError
+from fedguild.ledger.records import NO_ROUND, Domain, Outcome, Proposal, Round, Terms
+from fedguild.ledger.shares import add_outcome, pack_marks
+
+DOMAIN_TYPE = (
+    b"EIP712Domain(string name,string version,uint256 chainId,address verifyingContract,"
+    b"bytes32 salt)"
+)
+ROUND_TYPE = (
+    b"Round(bytes32 run,uint256 index,bytes32 previous,bytes32 model,bool flagged,bytes marks,"
+    b"bytes details)"
+)
+DETAILS_VERSION = 1
+MAX_METHOD_BYTES = 32
+MAX_SCORE = 1e100  # no sum of scores can overflow
+
+# Version, method, epsilon, quality, participants as a bitmap, scores, and the totals' hash.
+Details = tuple[int, str, float | None, float | None, bytes, list[float], bytes]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """The fields of ROUND_TYPE."""
+
+    run: bytes
+    index: int
+    previous: bytes
+    model: bytes
+    flagged: bool
+    marks: bytes
+    details: bytes
+
+    def digest(self, domain: Domain) -> bytes:
+        head = (self.run, self.index, self.previous, self.model, self.flagged)
+        content = _hash_words(keccak(ROUND_TYPE), *head, keccak(self.marks), keccak(self.details))
+        return keccak(b"\x19\x01" + _separator(domain) + content)
+
+
+def keccak(data: bytes) -> bytes:
+    return keccak_hash.new(data=data, digest_bits=256).digest()
+
+
+def _hash_words(*values: bytes | int) -> bytes:
+    return keccak(b"".join(v.to_bytes(32) if isinstance(v, int) else v for v in values))
+
+
+@functools.lru_cache(maxsize=16)
+def _separator(domain: Domain) -> bytes:
+    fixed = map(keccak, (DOMAIN_TYPE, b"fedguild", b"1"))
+    return _hash_words(*fixed, domain.chain_id, int(domain.contract, 16), domain.salt)
+
+
+@functools.lru_cache(maxsize=16)
+def run_key(terms: Terms) -> bytes:
+    """The hash of a run's terms, under which the contract knows the run."""
+    key = _hash_words(terms.run_id, keccak(terms.task.encode()), terms.base_share, terms.quorum)
+    for seat in terms.seats:
+        key = _hash_words(key, seat.number, int(seat.account, 16))
+    return key
+
+
+def model_hash(files: Mapping[str, str]) -> bytes:
+    """Keccak-256 of a listing of the files as `sha256sum` prints it, sorted by path."""
+    return keccak("".join(f"{files[path]}  {path}\n" for path in sorted(files)).encode())
+
+
+def next_round(terms: Terms, proposal: Proposal) -> Round:
+    """The round that a proposal stands for. Every party works it out for itself."""
+    _check_outcome(terms, proposal.outcome)
+    if proposal.parent is None:
+        return Round(1, NO_ROUND, proposal.outcome, add_outcome(terms, None, proposal.outcome))
+    parent = proposal.parent.round
+    if not len(parent.totals.rounds) == len(parent.totals.scores) == len(terms.seats):
+        raise ProtocolError("the previous round's totals are not for this run's members")
+    if not all(map(math.isfinite, parent.totals.scores)) or min(parent.totals.rounds) < 0:
+        raise ProtocolError("the previous round's totals are impossible")
+    totals = add_outcome(terms, parent.totals, proposal.outcome)
+    return Round(proposal.index, digest_of(terms, parent), proposal.outcome, totals)
+
+
+def _check_outcome(terms: Terms, outcome: Outcome) -> None:
+    names = {seat.name for seat in terms.seats}
+    if not names.issuperset(outcome.participants) or not names.issuperset(outcome.scores):
+        raise ProtocolError("the round names someone who is not a member of the run")
+    if not all(abs(score) <= MAX_SCORE for score in outcome.scores.values()):
+        raise ProtocolError("a contribution score is not a finite number")
+    if len(outcome.method.encode()) > MAX_METHOD_BYTES:
+        raise ProtocolError(f"a scoring method's name has at most {MAX_METHOD_BYTES} bytes")
+
+
+def entry_of(terms: Terms, round_: Round) -> Entry:
+    outcome, names = round_.outcome, [seat.name for seat in terms.seats]
+    present = set(outcome.participants)
+    bitmap = sum(1 << position for position, name in enumerate(names) if name in present)
+    details: Details = (
+        DETAILS_VERSION,
+        outcome.method,
+        _finite(outcome.epsilon),
+        _finite(outcome.quality),
+        bitmap.to_bytes((len(names) + 7) // 8),
+        [float(outcome.scores.get(name, 0)) for name in names] if outcome.scores else [],
+        keccak(wire.encode((round_.totals.rounds, round_.totals.scores))),
+    )
+    return Entry(
+        run_key(terms),
+        round_.index,
+        round_.previous,
+        model_hash(outcome.files),
+        bool(outcome.flagged),
+        pack_marks(terms, round_.totals),
+        wire.encode(details),
+    )
+
+
+def _finite(value: float | None) -> float | None:
+    return float(value) if value is not None and math.isfinite(value) else None
+
+
+def outcome_of(terms: Terms, entry: Entry) -> Outcome:
+    """The outcome that an entry records. The chain holds the files' hash, but not their list."""
+    version, method, epsilon, quality, bitmap, scores, _ = wire.decode(entry.details, Details)
+    names = [seat.name for seat in terms.seats]
+    if version != DETAILS_VERSION or len(scores) not in (0, len(names)):
+        raise ProtocolError(f"round {entry.index} has details that this fedguild cannot read")
+    bits = int.from_bytes(bitmap)
+    present = tuple(name for position, name in enumerate(names) if bits >> position & 1)
+    by_name = dict(zip(names, scores, strict=False))
+    outcome = Outcome({}, present, by_name, method, entry.flagged, epsilon, quality)
+    _check_outcome(terms, outcome)
+    return outcome
+
+
+def digest_of(terms: Terms, round_: Round) -> bytes:
+    return entry_of(terms, round_).digest(terms.domain)
+
+
+def sign(key: bytes, digest: bytes) -> bytes:
+    """Sign in the 64-byte form of EIP-2098, where the top bit of s holds the parity."""
+    signature = bytearray(coincurve.PrivateKey(key).sign_recoverable(digest, hasher=None))
+    signature[32] |= signature.pop() << 7
+    return bytes(signature)
+
+
+def signer(digest: bytes, signature: bytes) -> str | None:
+    """The address that made a signature, in lower case; None if the signature is malformed."""
+    if len(signature) != 64:
+        return None
+    full = bytearray([*signature, signature[32] >> 7])
+    full[32] &= 0x7F
+    try:
+        public = coincurve.PublicKey.from_signature_and_message(bytes(full), digest, hasher=None)
+    except ValueError:
+        return None
+    return "0x" + keccak(public.format(compressed=False)[1:])[-20:].hex()
+
+
+def valid_signatures(
+    digest: bytes, signatures: Mapping[str, bytes], accounts: Mapping[str, str]
+) -> dict[str, bytes]:
+    """Those signatures that the named members' accounts made, in the order of `accounts`."""
+    return {
+        name: signatures[name]
+        for name, account in accounts.items()
+        if name in signatures and signer(digest, signatures[name]) == account.lower()
+    }

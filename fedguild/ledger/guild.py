@@ -1,0 +1,119 @@
+"""The Guild contract (contracts/Guild.vy), seen from Python."""
+
+import dataclasses
+import functools
+import json
+import secrets
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from importlib import resources
+from typing import Any
+
+import eth_abi.abi as codec
+from eth_utils.abi import abi_to_signature, get_abi_input_types, get_abi_output_types
+from web3.types import LogReceipt, TxReceipt
+
+from fedguild.errors import InputError
+from fedguild.ledger.accounts import Account, parse_address
+from fedguild.ledger.chain import Chain, RevertError
+from fedguild.ledger.entries import Entry, keccak
+from fedguild.ledger.records import MAX_NAME_BYTES, MAX_SEATS, Domain, Terms
+
+FORMAT = 1
+BATCH = 128  # founders or deposits in one transaction
+ARTIFACT = json.loads(resources.files(__package__).joinpath("guild.json").read_text())
+_FUNCTIONS = {item["name"]: item for item in ARTIFACT["abi"] if item["type"] == "function"}
+_EVENTS = {
+    keccak(abi_to_signature(item).encode()): item
+    for item in ARTIFACT["abi"]
+    if item["type"] == "event"
+}
+
+Event = tuple[str, dict[str, Any]]
+
+
+def call_data(signature: str, *arguments: object) -> bytes:
+    """The data of a call to a function such as "approve(address,uint256)"."""
+    types = signature.partition("(")[2].removesuffix(")")
+    return keccak(signature.encode())[:4] + codec.encode(
+        types.split(",") if types else [], arguments
+    )
+
+
+def check_name(name: str) -> str:
+    if not 0 < len(name.encode()) <= MAX_NAME_BYTES or not name.isprintable():
+        raise InputError(f"{name[:80]!r}: a member's name is 1 to {MAX_NAME_BYTES} bytes of text")
+    return name
+
+
+@dataclass(frozen=True)
+class Guild:
+    chain: Chain
+    address: str
+
+    @staticmethod
+    def deploy(chain: Chain, payer: Account, members: Mapping[str, str]) -> "Guild":
+        """Create a contract whose founders are `members`, seated in the order of their names."""
+        names = [check_name(name) for name in sorted(members)]
+        accounts = [parse_address(members[name]) for name in names]
+        if not 0 < len(names) <= MAX_SEATS:
+            raise InputError(f"a ledger has 1 to {MAX_SEATS:,} members, not {len(names):,}")
+        if len(set(accounts)) < len(accounts):
+            raise InputError("two members have the same account")
+        arguments = codec.encode(["bytes32", "uint256"], [secrets.token_bytes(32), len(names)])
+        receipt = chain.send(payer, None, bytes.fromhex(ARTIFACT["bytecode"][2:]) + arguments)
+        guild = Guild(chain, str(receipt["contractAddress"]))
+        for start in range(0, len(names), BATCH):
+            batch = slice(start, start + BATCH)
+            guild.send(payer, "found", accounts[batch], names[batch])
+        return guild
+
+    @staticmethod
+    def at(chain: Chain, address: str) -> "Guild":
+        """An existing contract. Nothing is sent to an address that does not hold one."""
+        guild = Guild(chain, parse_address(address))
+        try:
+            answer = chain.call(guild.address, call_data("FORMAT()"))
+        except RevertError:
+            answer = b""
+        if answer != FORMAT.to_bytes(32):
+            raise InputError(f"there is no fedguild contract at {address} on {chain.label}")
+        return guild
+
+    @functools.cached_property
+    def domain(self) -> Domain:
+        return Domain(self.chain.id, self.address, self.read("SALT"))
+
+    def read(self, function: str, *arguments: object, block: int | None = None) -> Any:
+        abi = _FUNCTIONS[function]
+        answer = self.chain.call(self.address, call_data(abi_to_signature(abi), *arguments), block)
+        with self.chain.asking():
+            return codec.decode(get_abi_output_types(abi), answer)[0]
+
+    def send(self, sender: Account, function: str, *arguments: object, value: int = 0) -> TxReceipt:
+        data = call_data(abi_to_signature(_FUNCTIONS[function]), *arguments)
+        return self.chain.send(sender, self.address, data, value)
+
+    def events(self, logs: Iterable[LogReceipt]) -> Iterator[Event]:
+        """Decode this contract's own logs."""
+        for log in logs:
+            if log["address"] == self.address:
+                abi = _EVENTS[bytes(log["topics"][0])]
+                # Anyone can open a run, so text that is not UTF-8 must not stop the reader.
+                types = [kind.replace("string", "bytes") for kind in get_abi_input_types(abi)]
+                names = (field["name"] for field in abi["inputs"])
+                yield abi["name"], dict(zip(names, codec.decode(types, log["data"]), strict=True))
+
+    def head(self, run: bytes, block: int | None = None) -> tuple[int, bytes]:
+        """How many rounds a run has, and the digest of the latest."""
+        _quorum, _signers, rounds, digest, *_ = self.read("runs", run, block=block)
+        return rounds, digest
+
+    def open_run(self, payer: Account, terms: Terms) -> None:
+        accounts = [seat.account for seat in terms.seats]
+        fixed = terms.run_id, terms.task, terms.base_share, terms.quorum
+        self.send(payer, "open_run", *fixed, accounts)
+
+    def record(self, payer: Account, entry: Entry, signatures: Iterable[bytes]) -> TxReceipt:
+        halves = [(signature[:32], signature[32:]) for signature in signatures]
+        return self.send(payer, "record", *dataclasses.astuple(entry), halves)

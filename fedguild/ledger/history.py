@@ -1,0 +1,153 @@
+"""Everything that a contract has recorded, read from its logs and checked against its state."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from eth_utils.address import to_checksum_address
+
+from fedguild.errors import InputError
+from fedguild.files import nearest
+from fedguild.ledger.chain import ChainError
+from fedguild.ledger.entries import Entry
+from fedguild.ledger.guild import Guild
+from fedguild.ledger.records import Seat, Terms
+from fedguild.ledger.shares import split
+
+
+@dataclass
+class Member:
+    seat: int
+    name: str
+    account: str
+    active: bool = True
+
+
+@dataclass(frozen=True)
+class Recorded:
+    entry: Entry
+    signatures: list[bytes]
+    signers: dict[str, str]  # who could sign at the time: names by lower-case account
+
+
+@dataclass
+class Run:
+    key: bytes
+    terms: Terms
+    rounds: list[Recorded] = field(default_factory=list)
+
+
+@dataclass
+class Deposit:
+    number: int
+    run: bytes
+    index: int  # the round whose shares split it
+    payer: str
+    token: str
+    amount: int
+    parts: list[int]  # by seat
+    claimed: dict[int, int] = field(default_factory=dict)  # by seat
+
+    def part(self, seat: int) -> int:
+        return self.parts[seat] if seat < len(self.parts) else 0
+
+
+class History:
+    def __init__(self, guild: Guild) -> None:
+        self.guild = guild
+        self.members: list[Member] = []
+        self.runs: dict[bytes, Run] = {}
+        self.deposits: list[Deposit] = []
+        self._seats: dict[str, int] = {}  # by lower-case account
+        self._signers: dict[bytes, dict[str, str]] = {}  # by run, until the roster changes
+        self.block = guild.chain.latest_block()
+        logs = guild.chain.logs(guild.address, guild.read("BIRTH_BLOCK"), self.block)
+        try:
+            for name, fields in guild.events(logs):
+                getattr(self, f"_on_{name.lower()}")(**fields)
+        except LookupError as error:
+            raise self._incomplete("events that later ones refer to") from error
+        self._reconcile()
+
+    def member(self, name: str) -> Member:
+        by_name = {member.name: member for member in self.members}
+        if name not in by_name:
+            raise InputError(f"the contract has no member {name!r}; {nearest(name, by_name)}")
+        return by_name[name]
+
+    def holder(self, account: str) -> Member:
+        if account.lower() not in self._seats:
+            raise InputError(f"the account {account} has no seat in this contract")
+        return self.members[self._seats[account.lower()]]
+
+    def _on_enrolled(self, seat: int, account: str, name: bytes) -> None:
+        text = name.decode(errors="replace")
+        while any(member.name == text for member in self.members):
+            text += f" ({seat})"  # the contract does not keep names apart
+        self.members.append(Member(seat, text, account))
+        self._on_rotated(seat, account)
+
+    def _on_rotated(self, seat: int, account: str) -> None:
+        self._seats.pop(self.members[seat].account.lower(), None)
+        self._seats[account.lower()] = seat
+        self.members[seat].account = to_checksum_address(account)
+        self._signers.clear()
+
+    def _on_retired(self, seat: int) -> None:
+        self.members[seat].active = False
+        self._signers.clear()
+
+    def _on_voted(self, **_: Any) -> None:
+        """A vote changes nothing until it carries, which has an event of its own."""
+
+    def _on_opened(
+        self, run: bytes, identifier: bytes, task: bytes, accounts: list[str], **rules: int
+    ) -> None:
+        members = (self.members[self._seats[account.lower()]] for account in accounts)
+        seats = tuple(Seat(member.seat, member.name, member.account) for member in members)
+        terms = Terms(self.guild.domain, identifier, task.decode(errors="replace"), seats, **rules)
+        self.runs[run] = Run(run, terms)
+
+    def _on_recorded(self, signatures: list[tuple[bytes, bytes]], **fields: Any) -> None:
+        entry = Entry(**fields)
+        run = self.runs[entry.run]
+        if run.key not in self._signers:
+            members = (self.members[seat.number] for seat in run.terms.seats)
+            self._signers[run.key] = {m.account.lower(): m.name for m in members if m.active}
+        run.rounds.append(Recorded(entry, [r + s for r, s in signatures], self._signers[run.key]))
+
+    def _on_deposited(
+        self, number: int, run: bytes, index: int, payer: str, token: str, amount: int
+    ) -> None:
+        parts = split(amount, self.runs[run].rounds[index - 1].entry.marks)
+        payer, token = to_checksum_address(payer), to_checksum_address(token)
+        self.deposits.append(Deposit(number, run, index, payer, token, amount, parts))
+
+    def _on_claimed(self, number: int, seat: int, payee: str, amount: int) -> None:
+        self.deposits[number].claimed[seat] = amount
+
+    def _reconcile(self) -> None:
+        """A node may drop logs without a word. The contract's own totals show it."""
+        counts = {
+            "seats": len(self.members),
+            "active_seats": sum(member.active for member in self.members),
+            "run_count": len(self.runs),
+            "deposit_count": len(self.deposits),
+        }
+        for total, count in counts.items():
+            if self.guild.read(total, block=self.block) != count:
+                raise self._incomplete("members, runs or deposits")
+        for run in self.runs.values():
+            if self.guild.head(run.key, self.block)[0] != len(run.rounds):
+                raise self._incomplete("rounds")
+        for token in {deposit.token for deposit in self.deposits}:
+            held = sum(
+                d.amount - sum(d.claimed.values()) for d in self.deposits if d.token == token
+            )
+            if self.guild.read("unclaimed", token, block=self.block) != held:
+                raise self._incomplete("claims")
+
+    def _incomplete(self, what: str) -> ChainError:
+        return ChainError(
+            f"the logs from {self.guild.chain.label} do not match the contract's totals: "
+            f"{what} are missing. Use a node that keeps all logs"
+        )

@@ -1,0 +1,103 @@
+"""A member's side of the ledger: it checks a round, keeps a receipt, and signs.
+
+The member needs no access to the chain. It works out the shares itself, so its signature vouches
+for the payout rule, the totals and the order of rounds. Its own score is for the caller to check.
+"""
+
+import itertools
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedguild import files
+from fedguild.errors import ProtocolError, RefusalError
+from fedguild.ledger import entries
+from fedguild.ledger.accounts import Account, load_account
+from fedguild.ledger.records import MAX_SEATS, WHOLE, Pin, Proposal, Round, Terms
+
+RECEIPTS = "receipts"
+TERMS_FILE = "terms"
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """A round that a member signed."""
+
+    member: str
+    index: int
+    previous: bytes
+    digest: bytes
+
+
+def sign_round(
+    home: Path, folder: Path, name: str, terms: Terms, proposal: Proposal, pin: Pin | None = None
+) -> bytes:
+    """Sign a proposal with the account in `home`, after storing a receipt under `folder`."""
+    account = load_account(home)
+    _check_terms(terms, name, account)
+    if pin is not None:
+        _check_pin(terms, pin)
+    round_ = entries.next_round(terms, proposal)
+    shelf = folder / RECEIPTS / entries.run_key(terms).hex()[:16]
+    _check_history(shelf, terms, proposal, round_)
+
+    digest = entries.digest_of(terms, round_)
+    if not (shelf / TERMS_FILE).exists():
+        files.store(shelf / TERMS_FILE, terms)
+    receipt = Receipt(name, round_.index, round_.previous, digest)
+    files.store(_receipt_path(shelf, round_.index, digest), receipt)
+    return entries.sign(account.key, digest)
+
+
+def read_receipts(shelf: Path) -> list[Receipt]:
+    return [files.load(path, Receipt) for path in sorted(shelf.glob("*.receipt"))]
+
+
+def _receipt_path(shelf: Path, index: int, digest: bytes) -> Path:
+    return shelf / f"{index:09}-{digest.hex()}.receipt"
+
+
+def _check_terms(terms: Terms, name: str, account: Account) -> None:
+    numbers = [-1, *(seat.number for seat in terms.seats), MAX_SEATS]
+    addresses = [terms.domain.contract, *(seat.account for seat in terms.seats)]
+    well_formed = (
+        all(lower < upper for lower, upper in itertools.pairwise(numbers))
+        and all(re.fullmatch("0x[0-9a-fA-F]{40}", address) for address in addresses)
+        and len({seat.name for seat in terms.seats}) == len(terms.seats)
+        and len(terms.run_id) == len(terms.domain.salt) == 32
+        and terms.domain.chain_id >= 0
+        and 0 <= terms.base_share <= WHOLE
+        and len(terms.seats) // 2 < terms.quorum <= len(terms.seats)
+    )
+    if not well_formed:
+        raise ProtocolError("the ledger's terms are malformed")
+    if (name, account.address) not in ((seat.name, seat.account) for seat in terms.seats):
+        raise RefusalError(f"the ledger's terms do not give {name}'s seat to its own account")
+
+
+def _check_pin(terms: Terms, pin: Pin) -> None:
+    if terms.domain != pin.domain:
+        raise RefusalError("the run uses another contract or chain than this member accepts")
+    if any(pin.accounts.get(seat.name) != seat.account for seat in terms.seats):
+        raise RefusalError("the run gives a seat to an account that is not on this member's roster")
+    if terms.base_share != round(pin.base_share * WHOLE):
+        raise RefusalError(
+            f"the run's base share is {terms.base_share / WHOLE:g}, "
+            f"but this member accepts only {pin.base_share:g}"
+        )
+
+
+def _check_history(shelf: Path, terms: Terms, proposal: Proposal, round_: Round) -> None:
+    """A crash may bring the latest round again with other content, but never an earlier one."""
+    if latest := max(shelf.glob("*.receipt"), key=lambda path: path.name, default=None):
+        last = files.load(latest, Receipt)
+        if round_.index < last.index:
+            raise RefusalError(f"asked to sign round {round_.index} after round {last.index}")
+        if round_.index == last.index and round_.previous != last.previous:
+            raise RefusalError(f"round {round_.index - 1} has changed since it was settled")
+    parent = proposal.parent
+    if parent is None or _receipt_path(shelf, parent.index, round_.previous).exists():
+        return
+    accounts = {seat.name: seat.account for seat in terms.seats}
+    if len(entries.valid_signatures(round_.previous, parent.signatures, accounts)) < terms.quorum:
+        raise RefusalError(f"neither this member nor a quorum signed round {parent.index}")

@@ -1,0 +1,138 @@
+"""What the ledger's parties store and send each other."""
+
+import dataclasses
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+WHOLE = 10**9  # shares are whole numbers that add up to this
+MAX_SEATS = 1024
+MAX_NAME_BYTES = 64
+NO_ROUND = bytes(32)  # what the first round follows
+
+
+def is_url(chain: str) -> bool:
+    """A chain is named by a node's URL, or by the path of an embedded chain's file."""
+    return "://" in chain
+
+
+@dataclass(frozen=True)
+class LedgerSettings:
+    """A job's [ledger] table."""
+
+    url: str | None = None  # by default, an embedded chain in the run folder
+    contract: str | None = None  # by default, a new contract for this run
+    account: str | None = None  # folder of the keystore that pays for gas
+    base_share: float = 0.2
+    quorum: int | None = None  # by default, a majority of the run's members
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.base_share <= 1:
+            raise ValueError("base_share must be between 0 and 1")
+        if self.contract is not None and not re.fullmatch("0x[0-9a-fA-F]{40}", self.contract):
+            raise ValueError("contract must be an address: 0x and 40 hexadecimal digits")
+        if self.contract is not None and self.url is None:
+            raise ValueError("contract needs the url of its chain")
+        if self.url is not None and is_url(self.url) and self.account is None:
+            raise ValueError("a node's url needs an account: the keystore folder that pays for gas")
+
+    def relative_to(self, folder: Path) -> "LedgerSettings":
+        """These settings, with their paths read from the folder of the file that held them."""
+        url, account = self.url, self.account
+        if url is not None and not is_url(url):
+            url = str((folder / Path(url).expanduser()).resolve())
+        if account is not None:
+            account = str((folder / Path(account).expanduser()).resolve())
+        return dataclasses.replace(self, url=url, account=account)
+
+
+@dataclass(frozen=True)
+class Domain:
+    """One contract on one chain. A signature is worthless in any other."""
+
+    chain_id: int
+    contract: str
+    salt: bytes
+
+
+@dataclass(frozen=True)
+class Seat:
+    number: int
+    name: str
+    account: str
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What is fixed for a run. Every signature covers it, through the run's key."""
+
+    domain: Domain
+    run_id: bytes  # 32 bytes
+    task: str
+    seats: tuple[Seat, ...]  # by rising number
+    quorum: int
+    base_share: int  # out of WHOLE
+
+
+@dataclass(frozen=True)
+class Pin:
+    """The only contract and terms under which a member signs."""
+
+    domain: Domain
+    accounts: dict[str, str]  # by name: all who may have a seat in a run
+    base_share: float = 0.2
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a round produced."""
+
+    files: dict[str, str]  # each model file's path in the run folder, and its SHA-256 in hex
+    participants: tuple[str, ...]
+    scores: dict[str, float]  # this round's gains by member; may be negative or empty
+    method: str
+    flagged: bool = False  # the scores failed their check and count for nothing
+    epsilon: float | None = None
+    quality: float | None = None
+
+
+@dataclass(frozen=True)
+class Totals:
+    """Each seat's standing, from which its share follows."""
+
+    rounds: tuple[int, ...]
+    scores: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Round:
+    index: int  # from 1
+    previous: bytes  # digest of the round before
+    outcome: Outcome
+    totals: Totals  # this round included
+
+
+@dataclass(frozen=True)
+class SignedRound:
+    round: Round
+    signatures: dict[str, bytes]
+
+    @property
+    def index(self) -> int:
+        return self.round.index
+
+    @property
+    def outcome(self) -> Outcome:
+        return self.round.outcome
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """A round to sign. It carries the round before, for members that missed that one."""
+
+    outcome: Outcome
+    parent: SignedRound | None
+
+    @property
+    def index(self) -> int:
+        return 1 if self.parent is None else self.parent.index + 1
