@@ -12,6 +12,10 @@ from fedguild.data.tables import Table, natural_key, read_table
 from fedguild.errors import RefusalError
 
 HOLD_OUT_EVERY = 5
+NO_OVERLAP = (
+    "the members have no id in common. Ids are compared as text, so check that all write "
+    "them alike: letter case, prefixes, leading zeros (007 or 7) and decimals (7 or 7.0)"
+)
 
 
 @dataclass(frozen=True)
@@ -65,7 +69,4 @@ def share_in_clear(members: Mapping[str, Rows], *, holdout: bool = True) -> dict
 
 def require_overlap(count: int) -> None:
     if not count:
-        raise RefusalError(
-            "the members have no id in common. Ids are compared as text, so check that all write "
-            "them alike: letter case, prefixes, leading zeros (007 or 7) and decimals (7 or 7.0)"
-        )
+        raise RefusalError(NO_OVERLAP)

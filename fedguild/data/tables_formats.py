@@ -116,7 +116,9 @@ def _read_workbook(path: Path, needs: Sequence[str]) -> Cells:
     try:
         with CalamineWorkbook.from_path(path) as book:
             sheets = {
-                name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+                name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(
+                    skip_empty_area=False
+                )
                 for name in book.sheet_names
             }
     except CalamineError as error:
@@ -182,7 +184,8 @@ def _collect(path: Path, rows: Iterable[Row], needs: Sequence[str], separator: s
     width = len(header)
     blocks: list[Text] = [np.empty((0, width), dtype=TEXT)]
     numbers: list[list[int]] = []
-    while chunk := list(islice(filled, _CHUNK_ROWS)):
+    body = (row for row in filled if row[1] != header)  # files that were joined repeat it
+    while chunk := list(islice(body, _CHUNK_ROWS)):
         cells = [row if len(row) == width else _fit(path, n, row, header) for n, row in chunk]
         blocks.append(np.array(cells, dtype=TEXT))
         numbers.append([number for number, _ in chunk])
