@@ -6,12 +6,14 @@ When Flower moves or changes one of them, tests/runtime/test_flower_private.py s
 import hashlib
 import ssl
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 from cryptography.hazmat.primitives.asymmetric import ec
 from flwr.app import Array, ArrayRecord, Context, Error, Message, RecordDict
 from flwr.app.message import make_message, remove_content_from_message
+from flwr.clientapp import ClientApp
 from flwr.common import serde
 from flwr.common.constant import NOOP_ACCOUNT_NAME, NOOP_FLWR_AID, SUPERLINK_NODE_ID, Status
 from flwr.proto import control_pb2, fleet_pb2, runtime_pb2
@@ -35,6 +37,8 @@ from fedguild.errors import ProtocolError
 from fedguild.runtime.transport import Courier
 
 __all__ = ["NodeInfo", "Run"]
+
+RunApp = Callable[[Message, Context], tuple[Message, Context]]
 
 FLEET_PATH = "/v1/fleet/"
 NODE_KEY_HEADER = FLEET_HTTP_PUBLIC_KEY_HEADER
@@ -106,6 +110,22 @@ def create_superlink(node_keys: Mapping[str, str]) -> Any:
             NOOP_FLWR_AID, NOOP_ACCOUNT_NAME, key.encode(), HEARTBEAT_SECONDS, name=name
         )
     return app
+
+
+@contextmanager
+def ray_workers(app: ClientApp) -> Iterator[tuple[RunApp, int]]:
+    """The actors of Flower's simulation, one a core of a running Ray, and their number.
+
+    The actor that was freed last is used next, so messages sent one by one all reach one actor.
+    """
+    from flwr.server.superlink.fleet.vce.backend.raybackend import RayBackend
+
+    backend = RayBackend({"client_resources": {"num_cpus": 1, "num_gpus": 0}})
+    backend.build(lambda: app)
+    try:
+        yield backend.process_message, backend.num_workers
+    finally:
+        backend.terminate()
 
 
 class NodeConnection:

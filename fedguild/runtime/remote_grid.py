@@ -1,6 +1,7 @@
-"""A Grid over a SuperLink, on which every message gets an answer within a bounded time."""
+"""A Grid over a SuperLink that polls quickly and notices members that die or restart."""
 
 import logging
+import math
 import ssl
 import time
 from collections.abc import Collection, Iterable, Iterator
@@ -10,10 +11,10 @@ from dataclasses import dataclass
 from flwr.app import Error, Message, RecordDict
 from flwr.serverapp import Grid
 
-from fedguild.errors import FedguildError
 from fedguild.runtime.flower_private import NodeInfo, OperatorConnection, Run
 from fedguild.runtime.transport import OPERATOR_HEADER, Courier, Pace, ServerError, beating
 
+_GONE = "lost its connection"
 _CHECK_SECONDS = 1.0
 _REMINDER_SECONDS = 30.0
 
@@ -22,23 +23,25 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class _Awaited:
-    """A message without its content, and its node as it was when the message left."""
+    """A message without its content, and when its node had connected, if it was online."""
 
     shell: Message
-    node: NodeInfo | None
+    joined_at: str | None
     sent_at: float
+
+    @property
+    def node_id(self) -> int:
+        return self.shell.metadata.dst_node_id
 
 
 class RemoteGrid(Grid):
-    """A member that dies, restarts or is silent for `patience` seconds answers with an error."""
+    """Shows only the named members. Every error that it yields starts with the member's name."""
 
-    def __init__(
-        self, connection: OperatorConnection, run: Run, members: Collection[str], patience: float
-    ) -> None:
+    def __init__(self, connection: OperatorConnection, run: Run, members: Collection[str]) -> None:
         self._connection = connection
         self._run = run
         self._members = members
-        self._patience = patience
+        self._names: dict[int, str] = {}
         self._awaited: dict[str, _Awaited] = {}
         self._checked_at = self._reminded_at = time.monotonic()
 
@@ -60,97 +63,87 @@ class RemoteGrid(Grid):
         return Message(content, dst_node_id, message_type, ttl=ttl, group_id=group_id)
 
     def get_nodes(self) -> list[NodeInfo]:
-        return [node for node in self._connection.online_nodes() if node.name in self._members]
+        nodes = [node for node in self._connection.online_nodes() if node.name in self._members]
+        self._names |= {node.node_id: node.name for node in nodes}
+        return nodes
 
     def get_node_ids(self) -> list[int]:
         return [node.node_id for node in self.get_nodes()]
 
-    def wait_for_members(self, seconds: float) -> None:
-        deadline, told = time.monotonic() + seconds, None
-        while absent := set(self._members) - {node.name for node in self.get_nodes()}:
-            names = ", ".join(sorted(absent))
-            if time.monotonic() > deadline:
-                raise FedguildError(f"not connected after {seconds:g} s: {names}")
-            if names != told:
-                log.info("Waiting for %s to connect", told := names)
-            time.sleep(_CHECK_SECONDS / 4)
-
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
-        online = {node.node_id: node for node in self.get_nodes()}
+        joined_at = self._joined_at()
         ids = []
         for message in messages:
             shell = self._connection.send(message)
-            node = online.get(message.metadata.dst_node_id)
             ids.append(shell.metadata.message_id)
-            self._awaited[ids[-1]] = _Awaited(shell, node, time.monotonic())
+            joined = joined_at.get(shell.metadata.dst_node_id)
+            self._awaited[ids[-1]] = _Awaited(shell, joined, time.monotonic())
         return ids
 
     def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
-        return list(self._pull(set(message_ids), self._patience))
+        return list(self._pull(set(message_ids)))
 
     def send_and_receive(
         self, messages: Iterable[Message], *, timeout: float | None = None
     ) -> Iterator[Message]:
         """Send at once, and yield each reply as it comes, so that few are in memory together."""
-        return self._collect(set(self.push_messages(messages)), timeout)
+        ids = set(self.push_messages(messages))
+        return self._collect(ids, math.inf if timeout is None else time.monotonic() + timeout)
 
-    def _collect(self, ids: set[str], timeout: float | None) -> Iterator[Message]:
-        patience = self._patience if timeout is None else min(timeout, self._patience)
+    def _collect(self, ids: set[str], deadline: float) -> Iterator[Message]:
         pace = Pace()
-        while not ids.isdisjoint(self._awaited):
+        while not ids.isdisjoint(self._awaited) and time.monotonic() < deadline:
             pace.pause()
-            yield from self._pull(ids, patience)
+            yield from self._pull(ids)
 
-    def _pull(self, ids: set[str], patience: float) -> Iterator[Message]:
+    def _pull(self, ids: set[str]) -> Iterator[Message]:
         if not (ids := ids & self._awaited.keys()):
             return
         for reply in self._connection.receive(list(ids)):
             if awaited := self._awaited.pop(reply.metadata.reply_to_message_id, None):
-                from_node = reply.metadata.src_node_id == awaited.shell.metadata.dst_node_id
-                # The SuperLink answers in its own name for a node that has gone silent.
-                yield reply if from_node else _failure(awaited, "lost its connection")
+                if reply.metadata.src_node_id != awaited.node_id:
+                    # The SuperLink answers in its own name for a node that has gone silent.
+                    yield self._failure(awaited, _GONE)
+                else:
+                    yield self._failure(awaited, reply.error.reason) if reply.has_error() else reply
         if time.monotonic() > self._checked_at + _CHECK_SECONDS:
-            yield from self._give_up(ids & self._awaited.keys(), patience)
+            yield from self._check_nodes(ids & self._awaited.keys())
 
-    def _give_up(self, ids: set[str], patience: float) -> Iterator[Message]:
-        online = {node.node_id: node for node in self.get_nodes()}
+    def _check_nodes(self, ids: set[str]) -> Iterator[Message]:
+        """A node that is back before the SuperLink missed it has still lost its message."""
+        joined_at = self._joined_at()
         now = self._checked_at = time.monotonic()
         slow = []
         for message_id in ids:
             awaited = self._awaited[message_id]
-            node = online.get(awaited.shell.metadata.dst_node_id)
-            if not (node and awaited.node):
-                reason = "lost its connection"
-            elif node.last_activated_at != awaited.node.last_activated_at:
-                reason = "was restarted"
-            elif now > awaited.sent_at + patience:
-                reason = f"gave no answer within {patience:g} s"
-            else:
-                if now > max(awaited.sent_at, self._reminded_at) + _REMINDER_SECONDS:
-                    slow.append(node.name)
-                continue
-            yield _failure(self._awaited.pop(message_id), reason)
+            if awaited.joined_at is None or joined_at.get(awaited.node_id) != awaited.joined_at:
+                yield self._failure(self._awaited.pop(message_id), _GONE)
+            elif now > max(awaited.sent_at, self._reminded_at) + _REMINDER_SECONDS:
+                slow.append(self._names[awaited.node_id])
         if slow:
             self._reminded_at = now
             log.info("Still waiting for %s", ", ".join(sorted(slow)))
 
+    def _joined_at(self) -> dict[int, str]:
+        return {node.node_id: node.last_activated_at for node in self.get_nodes()}
 
-def _failure(awaited: _Awaited, reason: str) -> Message:
-    return Message(Error(0, reason), reply_to=awaited.shell)
+    def _failure(self, awaited: _Awaited, reason: str | None) -> Message:
+        name = self._names.get(awaited.node_id, awaited.node_id)
+        return Message(Error(0, f"{name}: {reason}"), reply_to=awaited.shell)
 
 
 @contextmanager
-def open_run(
-    address: str, tls: ssl.SSLContext, operator_token: str, bundle: bytes
-) -> Iterator[tuple[OperatorConnection, Run]]:
-    """Start a run with this process as its server side. It ends what a crashed one left."""
+def open_grid(
+    address: str, tls: ssl.SSLContext, operator_token: str, bundle: bytes, members: Collection[str]
+) -> Iterator[RemoteGrid]:
+    """Start a run with this process as its server side, after ending any that a crash left."""
     courier = Courier({OPERATOR_HEADER: operator_token}, patient=True)
     connection = OperatorConnection(address, tls, courier)
     connection.end_runs()
     try:
         run = connection.start_run(bundle)
         with beating(connection.heartbeat):
-            yield connection, run
+            yield RemoteGrid(connection, run, members)
     finally:
         courier.patient = False
         with suppress(ServerError):

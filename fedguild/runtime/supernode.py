@@ -10,15 +10,12 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from http import HTTPStatus
-from pathlib import Path
 
-from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from flwr.app import Context, Error, Message, RecordDict, UserConfig
 from flwr.clientapp import ClientApp
 
-from fedguild import files
-from fedguild.errors import InputError, ProtocolError, RefusalError
+from fedguild.errors import ProtocolError, RefusalError
 from fedguild.runtime.flower_private import NodeConnection
 from fedguild.runtime.transport import Courier, Pace, ServerError, beating
 
@@ -26,18 +23,6 @@ FOREIGN_BUNDLE = "this member runs only its installed version of fedguild, not t
 _RECONNECT_SECONDS = 1.0
 
 log = logging.getLogger(__name__)
-
-
-def create_node_key(key_file: Path) -> str:
-    """Write a key in the form that any SuperNode reads; return the public part."""
-    key = ec.generate_private_key(ec.SECP384R1())
-    pem = serialization.Encoding.PEM
-    private = key.private_bytes(
-        pem, serialization.PrivateFormat.OpenSSH, serialization.NoEncryption()
-    )
-    files.write_bytes(key_file, private, secret=True)
-    public = key.public_key().public_bytes(pem, serialization.PublicFormat.SubjectPublicKeyInfo)
-    return public.decode()
 
 
 @dataclass(frozen=True)
@@ -49,10 +34,12 @@ class Installed:
     node_config: UserConfig
 
 
-def run_supernode(address: str, tls: ssl.SSLContext, key_file: Path, installed: Installed) -> None:
+def run_supernode(
+    address: str, tls: ssl.SSLContext, key: ec.EllipticCurvePrivateKey, installed: Installed
+) -> None:
     """Serve until interrupted, reconnecting whenever the server goes away."""
     courier = Courier()
-    connection = NodeConnection(address, tls, _read_key(key_file), courier)
+    connection = NodeConnection(address, tls, key, courier)
     while True:
         node_id = _activate(connection)
         log.info("Connected to %s", address)
@@ -67,16 +54,6 @@ def run_supernode(address: str, tls: ssl.SSLContext, key_file: Path, installed: 
             with suppress(ServerError):
                 connection.deactivate()
         time.sleep(_RECONNECT_SECONDS)
-
-
-def _read_key(key_file: Path) -> ec.EllipticCurvePrivateKey:
-    try:
-        key = serialization.load_ssh_private_key(key_file.read_bytes(), password=None)
-    except (OSError, ValueError) as error:
-        raise InputError(f"{key_file} is not a readable node key: {error}") from error
-    if not isinstance(key, ec.EllipticCurvePrivateKey):
-        raise InputError(f"{key_file} is not an elliptic-curve key")
-    return key
 
 
 def _activate(connection: NodeConnection) -> int:

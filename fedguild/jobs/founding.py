@@ -1,0 +1,166 @@
+"""Setting up a federation. Each step can be repeated: it keeps the keys that exist."""
+
+import dataclasses
+import secrets
+from collections.abc import Sequence
+from pathlib import Path
+
+import tomli_w
+
+from fedguild import files
+from fedguild.crypto.certificates import create_certificate
+from fedguild.crypto.randomness import digest
+from fedguild.errors import InputError
+from fedguild.jobs.registry import TASKS
+from fedguild.ledger.records import LedgerSettings
+from fedguild.messages.session import MAX_MEMBERS
+from fedguild.runtime.federation import (
+    FEDERATION_FILE,
+    INVITATION_FILE,
+    NODE_KEY_FILE,
+    TLS_KEY_FILE,
+    Federation,
+    Invitation,
+    MemberCard,
+    create_node_key,
+    roster_of,
+    split_address,
+    write_toml,
+)
+from fedguild.runtime.home import POLICY_FILE, ROSTER_FILE, Home
+from fedguild.runtime.policy import Policy
+
+DEFAULT_ADDRESS = "127.0.0.1:9443"
+EMBEDDED_CHAIN = LedgerSettings(url="ledger/chain.sqlite", account="ledger")
+
+# Each key of a new policy: its comment, and the value to suggest where it has none.
+_POLICY_HELP = {
+    "name": ("This member's name on the roster.", None),
+    "data": ("The only file that jobs may read.", None),
+    "id": ("Its id column, where members hold different columns.", "id"),
+    "label": ("Its label column, if this member has one.", "y"),
+    "tasks": ("The tasks that it takes part in.", None),
+    "smallest_cohort": ("It adds to no sum of fewer members than this.", None),
+    "allow": ("Inherent leaks that it accepts, by the names on the tasks' pages.", None),
+    "budget": (
+        "Its privacy budget over all runs. With one, it refuses runs without [privacy].",
+        {"epsilon": 8.0, "delta": 1e-5},
+    ),
+    "version": ("The format of this file.", None),
+}
+
+
+def init_member(folder: Path, policy: Policy) -> Path:
+    """Make a member's home, and return the file of its card."""
+    check_policy(folder, policy)
+    if (folder / POLICY_FILE).exists():
+        raise InputError(f"{folder} is a member's home already: edit its {POLICY_FILE}")
+    card_file = folder / f"{policy.name}.card"
+    write_toml(card_file, _own_card(Home(folder), policy.name))
+    files.write_bytes(folder / POLICY_FILE, _commented(policy).encode())
+    return card_file
+
+
+def check_policy(folder: Path, policy: Policy) -> None:
+    for task in policy.tasks:
+        if task not in TASKS:
+            raise InputError(f"unknown task {task!r}; {files.nearest(task, TASKS)}")
+    if policy.data is None or not (folder / policy.data).is_file():
+        raise InputError(f"the data file of {policy.name}, {policy.data}, does not exist")
+
+
+def create_federation(
+    folder: Path, card_files: Sequence[Path], address: str | None, ledger: LedgerSettings | None
+) -> Federation:
+    """Make the server's certificate, the roster and the contract; or change an existing roster."""
+    cards = read_cards(card_files)
+    if (folder / FEDERATION_FILE).exists():
+        if ledger:
+            raise InputError(f"{folder} has its contract: edit [ledger] in {FEDERATION_FILE}")
+        former = Federation.read(folder)
+        invitation = dataclasses.replace(
+            former.invitation, address=address or former.invitation.address
+        )
+        federation = dataclasses.replace(former, invitation=invitation, members=cards)
+    else:
+        federation = _found(folder, cards, address or DEFAULT_ADDRESS, ledger or EMBEDDED_CHAIN)
+    write_toml(folder / FEDERATION_FILE, federation, secret=True)
+    write_toml(folder / INVITATION_FILE, federation.invitation)
+    return federation
+
+
+def join_federation(
+    folder: Path, invitation_file: Path, card_files: Sequence[Path]
+) -> tuple[MemberCard, ...]:
+    """Pin the server and the contract, and take these cards and the member's own as its roster."""
+    home = Home(folder)
+    invitation = files.read_toml(invitation_file, Invitation)
+    if home.policy.contract not in (None, invitation.contract):
+        raise InputError(
+            f"{folder / POLICY_FILE} names another contract than the invitation: "
+            "delete that line to leave the former federation"
+        )
+    cards = read_cards(card_files, _own_card(home, home.policy.name))
+    write_toml(folder / ROSTER_FILE, roster_of(cards))
+    write_toml(folder / INVITATION_FILE, invitation)
+    if home.policy.contract is None:
+        line = f'# The only contract for which it signs.\ncontract = "{invitation.contract}"\n\n'
+        text = (folder / POLICY_FILE).read_text(encoding="utf-8-sig")
+        files.write_bytes(folder / POLICY_FILE, (line + text).encode())
+    return cards
+
+
+def read_cards(paths: Sequence[Path], *known: MemberCard) -> tuple[MemberCard, ...]:
+    """Distinct cards, by name. Two that share a name or a key would let one party count twice."""
+    cards = {*known, *(files.read_toml(path, MemberCard) for path in paths)}
+    owners: dict[tuple[str, str], str] = {}
+    for card in cards:
+        for field in ("name", "key", "account", "node_key"):
+            claim = field, getattr(card, field).casefold()
+            if claim in owners:
+                raise InputError(f"the cards of {owners[claim]} and {card.name} share a {field}")
+            owners[claim] = card.name
+    if not 2 <= len(cards) <= MAX_MEMBERS:
+        raise InputError(f"a federation needs 2 to {MAX_MEMBERS} members' cards, not {len(cards)}")
+    return tuple(sorted(cards, key=lambda card: card.name))
+
+
+def fingerprint(cards: tuple[MemberCard, ...]) -> str:
+    """Short enough to read out on a call: equal at two members only if their rosters are."""
+    return digest("roster", cards)[:16].hex("-", 2)
+
+
+def _found(
+    folder: Path, cards: tuple[MemberCard, ...], address: str, ledger: LedgerSettings
+) -> Federation:
+    from fedguild.ledger.book import found_guild
+
+    host, _ = split_address(address)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    chain = ledger.relative_to(folder)
+    accounts = {card.name: card.account for card in cards}
+    contract = found_guild(str(chain.url), Path(str(chain.account)), accounts).contract
+    invitation = Invitation(address, create_certificate(folder / TLS_KEY_FILE, [host]), contract)
+    ledger = dataclasses.replace(ledger, contract=contract)
+    return Federation(secrets.token_hex(32), invitation, ledger, cards)
+
+
+def _own_card(home: Home, name: str) -> MemberCard:
+    entry = home.make_keys(name)
+    return MemberCard(name, entry.key, entry.account, create_node_key(home.path / NODE_KEY_FILE))
+
+
+def _commented(policy: Policy) -> str:
+    table = dataclasses.asdict(policy)
+    paragraphs = []
+    for key, (comment, suggestion) in _POLICY_HELP.items():
+        line = _toml_line(key, suggestion if table[key] is None else table[key])
+        paragraphs.append(f"# {comment}\n{'# ' if table[key] is None else ''}{line}\n")
+    return "\n".join(paragraphs)
+
+
+def _toml_line(key: str, value: object) -> str:
+    """One line, even for a table, so that keys may follow it in any order."""
+    if isinstance(value, dict):
+        return f"{key} = {{ {', '.join(_toml_line(*item) for item in value.items())} }}"
+    return tomli_w.dumps({key: value}).strip()

@@ -1,0 +1,139 @@
+"""The files that set up a federation: members' cards, the invitation and the operator's folder."""
+
+import re
+import ssl
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import tomli_w
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from fedguild import files
+from fedguild.crypto.certificates import client_context
+from fedguild.errors import InputError
+from fedguild.ledger.records import LedgerSettings
+from fedguild.runtime.policy import Roster, RosterEntry
+
+FEDERATION_FILE = "federation.toml"
+INVITATION_FILE = "invitation.toml"
+TLS_KEY_FILE = "tls.key"
+NODE_KEY_FILE = "node.key"
+
+
+@dataclass(frozen=True)
+class MemberCard(RosterEntry):
+    """All that a member hands over: its roster entry, and the public key of its node."""
+
+    node_key: str
+    version: int = 1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _check_version(self.version)
+        if not re.fullmatch("0x[0-9a-fA-F]{40}", self.account):
+            raise ValueError("account must be 0x and 40 hexadecimal digits")
+        key = serialization.load_pem_public_key(self.node_key.encode())
+        if not isinstance(key, ec.EllipticCurvePublicKey) or public_pem(key) != self.node_key:
+            raise ValueError("node_key is not the key that `fedguild federation init` wrote")
+
+
+@dataclass(frozen=True)
+class Invitation:
+    """What the operator hands to members. It holds no member's key, so it cannot forge one."""
+
+    address: str
+    certificate: str
+    contract: str
+    version: int = 1
+
+    def __post_init__(self) -> None:
+        _check_version(self.version)
+        split_address(self.address)
+        if not re.fullmatch("0x[0-9a-fA-F]{40}", self.contract):
+            raise ValueError("contract must be 0x and 40 hexadecimal digits")
+
+    @property
+    def tls(self) -> ssl.SSLContext:
+        return client_context(self.certificate)
+
+
+@dataclass(frozen=True)
+class Federation:
+    """The operator's settings. The token, and often the chain's URL, are secret."""
+
+    token: str
+    invitation: Invitation
+    ledger: LedgerSettings
+    members: tuple[MemberCard, ...]
+    version: int = 1
+
+    def __post_init__(self) -> None:
+        _check_version(self.version)
+        if not re.fullmatch("[0-9a-f]{64}", self.token):
+            raise ValueError("token must be 64 hexadecimal digits")
+
+    @staticmethod
+    def read(folder: Path) -> "Federation":
+        if not (folder / FEDERATION_FILE).is_file():
+            raise InputError(f"{folder} holds no federation: see `fedguild federation create`")
+        return files.read_toml(folder / FEDERATION_FILE, Federation)
+
+
+def roster_of(cards: tuple[MemberCard, ...]) -> Roster:
+    return Roster(tuple(RosterEntry(card.name, card.key, card.account) for card in cards))
+
+
+def write_toml(path: Path, settings: object, *, secret: bool = False) -> None:
+    table = _without_blanks(msgspec.to_builtins(settings))
+    files.write_bytes(path, tomli_w.dumps(table).encode(), secret=secret)
+
+
+def split_address(address: str) -> tuple[str, int]:
+    """Host and port. An IPv6 host is written in brackets."""
+    if re.fullmatch(r"([\w.-]+|\[[0-9a-fA-F:]+\]):\d{1,5}", address):
+        host, _, port = address.rpartition(":")
+        if 0 < int(port) < 2**16:
+            return host.strip("[]"), int(port)
+    raise ValueError(f"the address {address[:80]!r} must be HOST:PORT, like 127.0.0.1:9443")
+
+
+def create_node_key(key_file: Path) -> str:
+    """Write a key that any SuperNode can read, unless it exists; return its public part."""
+    if not key_file.exists():
+        private = ec.generate_private_key(ec.SECP384R1()).private_bytes(
+            serialization.Encoding.PEM,
+            serialization.PrivateFormat.OpenSSH,
+            serialization.NoEncryption(),
+        )
+        files.write_bytes(key_file, private, secret=True)
+    return public_pem(read_node_key(key_file).public_key())
+
+
+def read_node_key(key_file: Path) -> ec.EllipticCurvePrivateKey:
+    try:
+        key = serialization.load_ssh_private_key(key_file.read_bytes(), password=None)
+    except (OSError, ValueError) as error:
+        raise InputError(f"{key_file} is not a readable node key: {error}") from error
+    if not isinstance(key, ec.EllipticCurvePrivateKey):
+        raise InputError(f"{key_file} is not an elliptic-curve key")
+    return key
+
+
+def public_pem(key: ec.EllipticCurvePublicKey) -> str:
+    form = serialization.PublicFormat.SubjectPublicKeyInfo
+    return key.public_bytes(serialization.Encoding.PEM, form).decode()
+
+
+def _without_blanks(table: dict[str, object]) -> dict[str, object]:
+    return {
+        key: _without_blanks(value) if isinstance(value, dict) else value
+        for key, value in table.items()
+        if value is not None
+    }
+
+
+def _check_version(version: int) -> None:
+    if version != 1:
+        raise ValueError(f"this fedguild reads version 1, not {version}")
