@@ -4,7 +4,13 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import SupportsIndex
 
+import numpy as np
+
 from fedguild.errors import ProtocolError
+from fedguild.wire import Array
+
+_WORD_BITS = 64
+_NATIVE_BITS = (8, 16, 32)
 
 
 def pack_signed(values: Iterable[SupportsIndex], slot_bits: int) -> int:
@@ -31,3 +37,58 @@ def unpack_signed(packed: Sequence[int], slot_bits: int, slots: int) -> list[int
         if rest:
             raise ProtocolError(f"a packed value overflowed its slot of {slot_bits} bits")
     return values
+
+
+def pack_rows(values: Array, bits: int, slots: int) -> Array:
+    """The low `bits` bits of each value, `slots` of them to a row of little-endian words."""
+    padded = np.zeros(-(-len(values) // slots) * slots, np.uint64)
+    padded[: len(values)] = values
+    padded &= (1 << bits) - 1
+    columns = np.ascontiguousarray(padded.reshape(-1, slots).T)
+    words = np.zeros((-(-slots * bits // _WORD_BITS), columns.shape[1]), "<u8")
+    for slot, column in enumerate(columns):
+        word, shift = divmod(slot * bits, _WORD_BITS)
+        words[word] |= column << shift
+        if shift + bits > _WORD_BITS:
+            words[word + 1] |= column >> _WORD_BITS - shift
+    return np.ascontiguousarray(words.T)
+
+
+def unpack_rows(rows: Array, bits: int, slots: int) -> Array:
+    """The inverse of `pack_rows`, as uint64, with the zeros that filled the last row."""
+    words = np.ascontiguousarray(rows.T)
+    columns = np.empty((slots, len(rows)), np.uint64)
+    for slot, column in enumerate(columns):
+        word, shift = divmod(slot * bits, _WORD_BITS)
+        np.right_shift(words[word], shift, out=column)
+        if shift + bits > _WORD_BITS:
+            column |= words[word + 1] << _WORD_BITS - shift
+    columns &= (1 << bits) - 1
+    return columns.T.ravel()
+
+
+def pack_bits(values: Array, bits: int) -> bytes:
+    """The low `bits` bits of each value, end to end."""
+    if bits in _NATIVE_BITS:
+        return values.astype(f"<u{bits // 8}", copy=False).tobytes()
+    rows = pack_rows(values, bits, _WORD_BITS)
+    return rows.reshape(-1).view(np.uint8)[: -(-len(values) * bits // 8)].tobytes()
+
+
+def unpack_bits(data: bytes, bits: int, count: int) -> Array:
+    """The inverse of `pack_bits`, unsigned and possibly read-only."""
+    if len(data) != -(-count * bits // 8):
+        raise ProtocolError(f"{len(data):,} bytes are not {count:,} values of {bits} bits")
+    if bits in _NATIVE_BITS:
+        return np.frombuffer(data, f"<u{bits // 8}")
+    rows = np.frombuffer(data + bytes(-len(data) % (8 * bits)), "<u8").reshape(-1, bits)
+    return unpack_rows(rows, bits, _WORD_BITS)[:count]
+
+
+def centred(values: Array, bits: int) -> Array:
+    """The values modulo 2**bits in [-2**(bits-1), 2**(bits-1)): int32 if that fits, or int64."""
+    result: Array = values.astype(np.int32 if bits <= 32 else np.int64)
+    if spare := 8 * result.itemsize - bits:
+        result <<= spare
+        result >>= spare
+    return result

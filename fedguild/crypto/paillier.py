@@ -82,7 +82,11 @@ class PublicKey:
         return received
 
     def encrypt(self, values: Iterable[SupportsIndex]) -> Ciphertexts:
-        encoded = self._encode(values)
+        return self.encrypt_residues(self._in_range(values))
+
+    def encrypt_residues(self, residues: Iterable[int]) -> Ciphertexts:
+        """Encrypt modulo n with no guard against overflow, for values under a uniform pad."""
+        encoded = self._encode(residues)
         exponents = _random_numbers(len(encoded), self.n.bit_length() // 2)
         return self.add(encoded, batch.fixed_base(self._square, self._base, exponents))
 
@@ -99,7 +103,7 @@ class PublicKey:
         return batch.multiply(self._square, *batches)
 
     def add_plain(self, ciphertexts: Ciphertexts, values: Iterable[SupportsIndex]) -> Ciphertexts:
-        return self.add(ciphertexts, self._encode(values))
+        return self.add(ciphertexts, self._encode(self._in_range(values)))
 
     def subtract(self, left: Ciphertexts, right: Ciphertexts) -> Ciphertexts:
         return self.add(left, self.scale(right, -1))
@@ -137,13 +141,16 @@ class PublicKey:
         places = [padded[slot::slots] for slot in range(slots)]
         return batch.shifted_products(self._square, places, slot_bits)
 
-    def _encode(self, values: Iterable[SupportsIndex]) -> Ciphertexts:
-        """Encryptions with no randomness yet: 1 + m * n."""
-        n, limit = gmpy2.mpz(self.n), self.plaintext_bits
-        plaintexts = [operator.index(value) for value in values]
+    def _in_range(self, values: Iterable[SupportsIndex]) -> list[int]:
+        plaintexts, limit = list(map(operator.index, values)), self.plaintext_bits
         if any(plaintext.bit_length() > limit for plaintext in plaintexts):
             raise OverflowError(f"a Paillier plaintext must fit in {limit} bits")
-        return from_integers((m % n * n + 1 for m in plaintexts), self.ciphertext_bytes)
+        return plaintexts
+
+    def _encode(self, residues: Iterable[int]) -> Ciphertexts:
+        """Encryptions with no randomness yet: 1 + m * n."""
+        n = gmpy2.mpz(self.n)
+        return from_integers((m % n * n + 1 for m in residues), self.ciphertext_bytes)
 
 
 @dataclass(frozen=True)
@@ -169,7 +176,7 @@ class PrivateKey:
 
     def encrypt(self, values: Iterable[SupportsIndex]) -> Ciphertexts:
         public, squares = self.public, (self.phe_key.psquare, self.phe_key.qsquare)
-        encoded = public._encode(values)
+        encoded = public._encode(public._in_range(values))
         exponents = _random_numbers(len(encoded), public.n.bit_length() // 2)
         at_p, at_q = (to_integers(batch.fixed_base(m, public._base, exponents)) for m in squares)
         noise = from_integers(_chinese_remainder(at_p, at_q, *squares), public.ciphertext_bytes)
@@ -177,14 +184,17 @@ class PrivateKey:
 
     def decrypt(self, ciphertexts: Ciphertexts) -> list[int]:
         """The signed plaintexts. A result that has outgrown `plaintext_bits` is refused."""
-        key, n = self.phe_key, self.public.n
-        numbers = to_integers(self.public.checked(ciphertexts))
-        at_p, at_q = _decrypt_at(numbers, key.p, key.hp), _decrypt_at(numbers, key.q, key.hq)
-        residues = map(int, _chinese_remainder(at_p, at_q, key.p, key.q))
+        n, residues = self.public.n, map(int, self.decrypt_residues(ciphertexts))
         plaintexts = [residue - n if 2 * residue > n else residue for residue in residues]
         if any(plaintext.bit_length() > self.public.plaintext_bits for plaintext in plaintexts):
             raise ProtocolError("a Paillier result overflowed, or was made under another key")
         return plaintexts
+
+    def decrypt_residues(self, ciphertexts: Ciphertexts) -> list[int]:
+        """The plaintexts modulo n."""
+        key, numbers = self.phe_key, to_integers(self.public.checked(ciphertexts))
+        at_p, at_q = _decrypt_at(numbers, key.p, key.hp), _decrypt_at(numbers, key.q, key.hq)
+        return _chinese_remainder(at_p, at_q, key.p, key.q)
 
 
 def _decrypt_at(ciphertexts: list[int], prime: int, multiplier: int) -> list[int]:

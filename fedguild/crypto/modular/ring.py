@@ -1,6 +1,6 @@
 """What a backend provides, and the form in which batches enter and leave it."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -16,7 +16,7 @@ Elements: TypeAlias = NDArray[Any]
 Index: TypeAlias = NDArray[np.int64]
 
 
-class Ring(Protocol):
+class Ring(Hashable, Protocol):
     """Arithmetic modulo one odd number."""
 
     def enter(self, numbers: Numbers) -> Elements:

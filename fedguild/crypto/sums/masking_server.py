@@ -1,0 +1,97 @@
+"""Secure sum by double masking, the server's side. It sees masked vectors and their sum."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from fedguild import wire
+from fedguild.crypto import shamir
+from fedguild.crypto.identity import Identity
+from fedguild.crypto.packing import centred, unpack_bits
+from fedguild.crypto.randomness import digest
+from fedguild.crypto.sums import masks
+from fedguild.crypto.sums.neighbours import graph_of
+from fedguild.crypto.sums.scheme import Layout, Plan
+from fedguild.errors import ProtocolError, RefusalError
+
+
+class MaskedTotal:
+    """The `Collector` of the masking sum."""
+
+    def __init__(self, plan: Plan, offers: Mapping[str, bytes]) -> None:
+        self._graph = graph_of(plan)
+        self._offers = {member: wire.decode(offers[member], masks.Offer) for member in plan.cohort}
+        for member, offer in self._offers.items():
+            if set(offer.envelopes) != set(self._graph.neighbours(member)):
+                raise ProtocolError(f"{member} did not deal shares to exactly its neighbours")
+        self._survivors: set[str] = set()
+
+    def briefing(self, member: str) -> bytes:
+        offers = ((peer, self._offers[peer]) for peer in self._graph.neighbours(member))
+        return wire.encode(
+            {peer: masks.Dealing(offer.pair_key, offer.envelopes[member]) for peer, offer in offers}
+        )
+
+    def add(self, member: str, layout: Layout, protected: bytes) -> None:
+        words = unpack_bits(protected, layout.bits, layout.size)
+        if self._survivors:
+            np.add(self._total, words, out=self._total, dtype=self._total.dtype)
+        else:
+            self._layout = layout
+            self._total: wire.Array = words.astype(masks.word_type(layout))
+        self._survivors.add(member)
+
+    def requests(self) -> dict[str, bytes]:
+        self._graph.check_survivors(self._survivors)
+        return dict.fromkeys(sorted(self._survivors), b"")
+
+    def finish(self, replies: Mapping[str, bytes]) -> wire.Array:
+        given = self._unlock(
+            {who: wire.decode(reply, masks.Reply) for who, reply in replies.items()}
+        )
+        leftovers = []
+        for owner in self._offers:
+            shares = {holder: given.get(holder, {}) for holder in self._graph.holders(owner)}
+            secret = self._combine([held.get(owner) for held in shares.values()])
+            if secret is None:
+                raise RefusalError(
+                    f"opening a masked sum takes {self._graph.threshold} of the members that "
+                    f"hold shares for {owner}, and fewer replied in agreement"
+                )
+            leftovers += self._corrections(owner, secret)
+        total = self._total.copy()
+        masks.apply(total, leftovers)
+        return centred(total, self._layout.bits)
+
+    def _unlock(self, replies: Mapping[str, masks.Reply]) -> dict[str, dict[str, bytes]]:
+        """The shares in each reply that enough of the sender's share holders consented to."""
+        given = {}
+        for sender, reply in replies.items():
+            pieces = []
+            for holder in self._graph.holders(sender):
+                consent = replies[holder].consents.get(sender, b"") if holder in replies else b""
+                piece = reply.lock_pieces.get(holder, b"")
+                usable = len(consent) == len(piece) == 32
+                pieces.append(masks.cover(consent, piece) if usable else None)
+            if lock := self._combine(pieces):
+                opened = masks.cover(lock, reply.locked_shares)
+                given[sender] = wire.decode(opened, dict[str, bytes])
+        return given
+
+    def _combine(self, shares: list[bytes | None]) -> bytes | None:
+        present = [(position, share) for position, share in enumerate(shares) if share]
+        threshold = self._graph.threshold
+        return shamir.combine(dict(present[:threshold])) if len(present) >= threshold else None
+
+    def _corrections(self, owner: str, secret: bytes) -> list[masks.Mask]:
+        """Remove a survivor's own mask, or stand in for the pair masks of one that dropped."""
+        offer = self._offers[owner]
+        if owner in self._survivors and digest(secret) == offer.own_seed_digest:
+            return [masks.own_mask(secret, self._layout).undone()]
+        if owner not in self._survivors and (key := Identity(secret)).public == offer.pair_key:
+            return [
+                masks.pair_mask(owner, key, peer, self._offers[peer].pair_key, self._layout)
+                for peer in self._graph.neighbours(owner)
+                if peer in self._survivors
+            ]
+        raise ProtocolError(f"the shares of {owner}'s secret do not match its offer")

@@ -1,0 +1,83 @@
+"""The messages of the masking sum, and the masks that both of its sides compute."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedguild.crypto.identity import Identity, PublicIdentity
+from fedguild.crypto.randomness import Stream, derive_key
+from fedguild.crypto.sums.scheme import Layout
+from fedguild.wire import Array
+
+_BLOCK_BYTES = 2**18  # a block and its mask stay in the cache while all masks are applied
+
+
+@dataclass(frozen=True)
+class Shares:
+    own_seed: bytes
+    pair_key: bytes
+
+
+@dataclass(frozen=True)
+class Offer:
+    pair_key: PublicIdentity
+    own_seed_digest: bytes
+    envelopes: dict[str, bytes]  # sealed Shares, by neighbour
+
+
+@dataclass(frozen=True)
+class Dealing:
+    """One neighbour's part of an offer."""
+
+    pair_key: PublicIdentity
+    envelope: bytes
+
+
+@dataclass(frozen=True)
+class Reply:
+    locked_shares: bytes
+    lock_pieces: dict[str, bytes]  # by share holder, each covered by that holder's consent
+    consents: dict[str, bytes]  # to the locks of others; they depend on the list of survivors
+
+
+@dataclass(frozen=True)
+class Mask:
+    key: bytes
+    added: bool
+
+    def undone(self) -> "Mask":
+        return Mask(self.key, not self.added)
+
+
+def own_mask(seed: bytes, layout: Layout) -> Mask:
+    return Mask(derive_key(seed, "own mask", layout), added=True)
+
+
+def pair_mask(
+    member: str, key: Identity, peer: str, peer_key: PublicIdentity, layout: Layout
+) -> Mask:
+    return Mask(key.shared_key(peer_key, "pair mask", layout), added=member < peer)
+
+
+def word_type(layout: Layout) -> str:
+    return "<u4" if layout.bits <= 32 else "<u8"
+
+
+def apply(words: Array, masks: Sequence[Mask]) -> None:
+    """Add or subtract each mask, in place."""
+    streams = [(Stream(mask.key), np.add if mask.added else np.subtract) for mask in masks]
+    step = _BLOCK_BYTES // words.itemsize
+    scratch = np.empty_like(words[:step])
+    for start in range(0, len(words), step):
+        block = words[start : start + step]
+        noise = scratch[: len(block)]
+        for stream, operation in streams:
+            stream.fill(noise)
+            operation(block, noise, out=block)
+
+
+def cover(key: bytes, data: bytes) -> bytes:
+    """Encrypt or decrypt with a key that serves once."""
+    covered: Array = np.frombuffer(data, np.uint8) ^ Stream(key).integers(len(data), np.uint8)
+    return covered.tobytes()
