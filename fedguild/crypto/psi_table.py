@@ -39,7 +39,11 @@ class ObliviousTable:
 
     def read(self, keys: Array) -> Array:
         third = _third(max(self.size, 0))
-        if (self.slots.shape, self.slots.dtype, len(self.salt)) != ((3 * third,), np.uint64, 16):
+        if (
+            self.slots.shape != (3 * third,)
+            or self.slots.dtype != np.uint64
+            or len(self.salt) != 16
+        ):
             raise ProtocolError("a table of ids is incomplete")
         places, pads = _locate(keys, self.salt, third)
         values: Array = _read(self.slots, places) ^ pads

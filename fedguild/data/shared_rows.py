@@ -61,6 +61,11 @@ def select_shared(own: Rows, shared_ids: Iterable[str], *, holdout: bool = True)
     )
 
 
+def in_id_order(own: Rows) -> Rows:
+    """For models that use unshared rows too, so that the file's order changes nothing."""
+    return select_shared(own, own.ids)
+
+
 def share_in_clear(members: Mapping[str, Rows], *, holdout: bool = True) -> dict[str, SharedRows]:
     """What private alignment gives each member, for baselines where all files are at hand."""
     shared = set.intersection(*(set(rows.ids) for rows in members.values()))

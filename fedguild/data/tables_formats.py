@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +18,7 @@ from numpy.typing import NDArray
 from fedguild.errors import InputError
 from fedguild.files import nearest
 
-Text = np.ndarray[tuple[int, ...], np.dtypes.StringDType]
+Text = NDArray[Any]  # of the dtype TEXT
 Row = tuple[int, list[str]]  # the number that an editor shows, and the cells
 
 TEXT = np.dtypes.StringDType()

@@ -210,4 +210,4 @@ def test_what_pandas_writes_comes_back(tmp_path_factory, texts, separator):
 
 def test_natural_order():
     ordered = ["0", "2", "007", "7", "10", "1234567890123456789", "a2", "a10", "b"]
-    assert sorted(reversed(ordered), key=natural_key) == ordered
+    assert sorted(set(ordered), key=natural_key) == ordered

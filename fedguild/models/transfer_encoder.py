@@ -1,0 +1,85 @@
+"""Keras encoders into the members' shared representation, which has one axis for each class."""
+
+import tempfile
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedguild.errors import InputError
+from fedguild.models.quiet_tensorflow import keras
+from fedguild.wire import Array
+
+_HIDDEN_UNITS = 256
+_BATCH_ROWS = 128
+_FEWEST_STEPS = 500
+_FEWEST_EPOCHS = 5
+_LEARNING_RATE = 0.005
+_INPUT_NOISE = 0.3
+
+
+def load_encoder(path: Path) -> Any:
+    """Keras' safe mode is on, so the file cannot carry code."""
+    try:
+        return keras.saving.load_model(path, compile=False)
+    except (OSError, ValueError, TypeError, KeyError, zipfile.BadZipFile) as error:
+        raise InputError(f"{path} is not a usable .keras model: {error}") from error
+
+
+def archive(model: Any) -> bytes:
+    """The content of a .keras file."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "encoder.keras")
+        model.save(path)
+        return path.read_bytes()
+
+
+def check_encoder(body: Any, columns: int) -> None:
+    try:
+        shape = body(keras.Input((columns,))).shape
+    except (ValueError, TypeError) as error:
+        raise InputError(f"the encoder does not take rows of {columns} numbers: {error}") from error
+    if len(shape) != 2:
+        raise InputError(f"the encoder must give one vector a row, not the shape {shape}")
+
+
+def fit_encoder(matrix: Array, targets: Array, body: Any = None) -> Any:
+    """Train a copy of `body`, or a default one, with a softmax layer on top, towards `targets`."""
+    inputs = keras.Input((matrix.shape[1],))
+    top = keras.layers.Dense(targets.shape[1], "softmax", kernel_initializer="zeros")
+    model = keras.Model(inputs, top((_default_body() if body is None else _copy(body))(inputs)))
+    steps = max(_FEWEST_STEPS, _FEWEST_EPOCHS * len(matrix) // _BATCH_ROWS)
+    schedule = keras.optimizers.schedules.CosineDecay(_LEARNING_RATE, steps)
+    model.compile(keras.optimizers.Adam(schedule), "categorical_crossentropy", jit_compile=False)
+    matrix, targets = matrix.astype(np.float32), targets.astype(np.float32)
+    for batch in np.random.default_rng(0).integers(len(matrix), size=(steps, _BATCH_ROWS)):
+        model.train_on_batch(matrix[batch], targets[batch])
+    return keras.Model(inputs, model.output)  # without the optimiser's state
+
+
+def represent(model: Any, matrix: Array) -> Array:
+    batches = np.array_split(matrix.astype(np.float32), len(matrix) // 4096 + 1)
+    outputs = [keras.ops.convert_to_numpy(model(batch, training=False)) for batch in batches]
+    return np.concatenate(outputs).astype(np.float64)
+
+
+def _default_body() -> Any:
+    # transfer_part.py repeats this network in NumPy, to predict without TensorFlow.
+    initializer = keras.initializers.GlorotUniform(seed=0)
+    return keras.Sequential(
+        [
+            keras.layers.GaussianNoise(_INPUT_NOISE, seed=0),
+            keras.layers.Dense(_HIDDEN_UNITS, "relu", kernel_initializer=initializer),
+            keras.layers.Dropout(0.3, seed=0),
+        ]
+    )
+
+
+def _copy(body: Any) -> Any:
+    copy = keras.models.clone_model(body)
+    if body.built:
+        if not copy.built:
+            copy.build_from_config(body.get_build_config())
+        copy.set_weights(body.get_weights())
+    return copy
