@@ -1,12 +1,30 @@
 """Baselines for a job split by columns, trained in the clear where all files are at hand."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
-from sklearn.linear_model import LinearRegression, LogisticRegression
 
+from fedguild.clients.align import DEFAULT_ID
+from fedguild.data.shared_rows import SharedRows, read_rows, share_in_clear
+from fedguild.errors import InputError
+from fedguild.jobs.job import Job
 from fedguild.models.metrics import evaluate
 from fedguild.wire import Array
+
+
+def check_label_holder(job: Job[Any]) -> None:
+    if job.label_holder is None:
+        raise InputError(
+            f"{job.path}: in a {job.file.task} job, exactly one member names a `label` column"
+        )
+
+
+def shared_rows_of(job: Job[Any]) -> dict[str, SharedRows]:
+    """Each member's rows, aligned and split for validation as in the private run."""
+    return share_in_clear(
+        {m.name: read_rows(job.data(m), m.id or DEFAULT_ID, m.label) for m in job.file.members}
+    )
 
 
 def column_baselines(
@@ -35,6 +53,8 @@ def column_baselines(
 
 def _blend(predictions: list[Array], labels: Array, training: Array) -> Array:
     """Weigh the models by a regression on their outputs, as a lender does with a bureau's score."""
+    from sklearn.linear_model import LinearRegression, LogisticRegression  # slow to import
+
     if predictions[0].ndim == 1:
         outputs = np.column_stack(predictions)
         return np.asarray(

@@ -14,6 +14,7 @@ from fedguild.wire import Array
 Columns = dict[str, Array]
 
 CARD_FILE = "card.fedguild"
+KEY_FILE = "tls.pem"
 
 
 class Part(Protocol):
@@ -27,20 +28,24 @@ class Part(Protocol):
 
 
 @dataclass(frozen=True)
-class Card:
-    """Says which model a part belongs to, and who else is needed to use it."""
+class PartCard:
+    """Says what a part is, and who else is needed to use it."""
 
     task: str
-    model_id: str
     member: str
     combiner: str
-    members: tuple[str, ...]
     id_column: str
-    data: str  # the file that this member trained on
+    certificates: dict[str, str]  # for serving: its own, and those of the members it talks to
+
+    @property
+    def partners(self) -> list[str]:
+        """Those whom this member asks for their partial results."""
+        others = self.certificates.keys() - {self.member}
+        return sorted(others) if self.member == self.combiner else []
 
 
-def read_card(folder: Path) -> Card:
-    return files.load(folder / CARD_FILE, Card)
+def read_card(folder: Path) -> PartCard:
+    return files.load(folder / CARD_FILE, PartCard)
 
 
 def prediction_columns(predictions: Array, classes: Sequence[str]) -> Columns:

@@ -1,0 +1,81 @@
+"""The steps of SecureBoost that the label holder and its partners take alike."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedguild.clients.align import open_shared, read_own
+from fedguild.clients.seat import Seat
+from fedguild.data.features import Features
+from fedguild.data.shared_rows import SharedRows
+from fedguild.errors import ProtocolError, RefusalError
+from fedguild.messages.boost import Sides
+from fedguild.models.boosting import BoostOptions, sample_rows
+from fedguild.models.growth import Frontier
+from fedguild.models.splits import Candidates, Split
+from fedguild.runtime.link import Link
+from fedguild.wire import Array
+
+TASK_NAME = "boost"
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A member's shared rows as a matrix of `values`, and the splits that they offer."""
+
+    rows: SharedRows
+    features: Features
+    values: Array
+    candidates: Candidates
+
+
+async def prepare(link: Link, seat: Seat[BoostOptions]) -> Prepared:
+    options = seat.options
+    rows = await open_shared(link, read_own(seat), holdout=options.holdout)
+    sampled = int(sample_rows(rows.held_out, options.subsample, tree=0).sum())
+    if sampled < 2 * options.min_leaf_rows:
+        raise RefusalError(
+            f"the {len(rows.ids)} shared rows leave {sampled} for each tree, "
+            f"too few for two leaves of min_leaf_rows = {options.min_leaf_rows}"
+        )
+    features = Features.fit(rows.features.take(rows.train))
+    values = features.expanded(rows.features)
+    return Prepared(rows, features, values, Candidates(values, rows.train, options.bins))
+
+
+async def split_level(
+    link: Link,
+    label_holder: str,
+    frontier: Frontier,
+    owners: Mapping[int, str],
+    own_splits: Mapping[int, Split],
+    values: Array,
+) -> None:
+    """Each owner says which of its nodes' rows go left. Only the label holder hears of leaves."""
+    sides = {
+        node: split.goes_left(values)[frontier.rows[node]] for node, split in own_splits.items()
+    }
+    for member in link.others:
+        if sides and (member == label_holder or frontier.levels_left > 1):
+            link.send(member, Sides({node: pack_bits(left) for node, left in sides.items()}))
+    for owner in sorted(set(owners.values()) - {link.name}):
+        told = (await link.receive(owner, Sides)).goes_left
+        with link.blaming(owner):
+            if told.keys() != {node for node in owners if owners[node] == owner}:
+                raise ProtocolError("it split other nodes than those that it won")
+            for node, bits in told.items():
+                sides[node] = unpack_bits(bits, len(frontier.rows[node]))
+                if not frontier.allows(node, sides[node]):
+                    raise ProtocolError("a split leaves fewer than min_leaf_rows on one side")
+    frontier.descend(sides)
+
+
+def pack_bits(bits: Array) -> bytes:
+    return np.packbits(bits).tobytes()
+
+
+def unpack_bits(packed: bytes, count: int) -> Array:
+    if len(packed) != -(-count // 8):
+        raise ProtocolError(f"expected {count} bits, got {len(packed)} bytes")
+    return np.unpackbits(np.frombuffer(packed, np.uint8), count=count).view(bool)

@@ -1,0 +1,108 @@
+"""The splits that one member's columns offer, and sums of row statistics for each of them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from fedguild.data.features import SMALLEST_BUCKET
+from fedguild.models.binning import bin_edges
+from fedguild.wire import Array
+
+SumGroups = Callable[[Array, Array, int], Array]
+
+
+@dataclass(frozen=True)
+class Split:
+    column: int
+    threshold: float
+    missing_left: bool
+
+    def goes_left(self, values: Array) -> Array:
+        """For each row of the member's matrix, whether it takes the left branch."""
+        cells = values[:, self.column]
+        return np.where(np.isnan(cells), self.missing_left, cells <= self.threshold)
+
+
+def sides_of(splits: Sequence[Split], values: Array) -> Array:
+    """For each row and split, whether the row goes left."""
+    sides = np.empty((len(values), len(splits)), bool, order="F")
+    for number, split in enumerate(splits):
+        sides[:, number] = split.goes_left(values)
+    return sides
+
+
+def sum_groups(values: Array, groups: Array, count: int) -> Array:
+    """Add row i of `values` to each group in row i of `groups`, where -1 is no group."""
+    rows, columns = np.nonzero(groups >= 0)
+    entries = (np.ones(len(rows), np.int64), (groups[rows, columns], rows))
+    return np.asarray(sparse.coo_array(entries, shape=(count, len(values))) @ values)
+
+
+class Candidates:
+    """Every split of a member's matrix, with bins taken from the training rows.
+
+    A split's gain is the same whichever side is summed. Summing the side without the column's
+    commonest bin means that this bin is never added up: a sparse column costs only its non-zeros.
+    """
+
+    def __init__(self, values: Array, training: Array, bins: int) -> None:
+        self.splits: list[Split] = []
+        bins_of_rows = np.empty(values.shape, np.int32)
+        sums_of_bins: list[Array] = []
+        for column, cells in enumerate(values.T):
+            edges = bin_edges(cells[training], bins, SMALLEST_BUCKET)
+            codes = np.where(np.isnan(cells), len(edges) + 1, np.searchsorted(edges, cells))
+            sizes = np.bincount(codes[training], minlength=len(edges) + 2)
+            if sizes[-1] < SMALLEST_BUCKET:  # a bin of a few rows would single them out
+                sizes[-1] = 0
+                codes[np.isnan(cells)] = sizes.argmax()
+            splits, left = _column_splits(column, edges, sizes)
+            summed = left != left[sizes.argmax()]
+            bins_of_rows[:, column] = np.where(
+                summed.any(axis=1)[codes], len(sums_of_bins) + codes, -1
+            )
+            sums_of_bins.extend(len(self.splits) + np.flatnonzero(row) for row in summed)
+            self.splits += splits
+        bins_of_rows.sort(axis=1)
+        self._bins_of_rows = bins_of_rows[:, (bins_of_rows >= 0).any(axis=0)]
+        widest = max(map(len, sums_of_bins), default=0)
+        self._sums_of_bins = np.full((len(sums_of_bins), widest), -1, np.int32)
+        for padded, sums in zip(self._sums_of_bins, sums_of_bins, strict=True):
+            padded[: len(sums)] = sums
+
+    def sums(self, statistics: Array, nodes: Sequence[Array], add: SumGroups = sum_groups) -> Array:
+        """For each node and split, the sum of `statistics` over the node's rows on one side.
+
+        A node is an array of row numbers. With Paillier's `add`, the statistics are ciphertexts.
+        """
+        bins, splits = len(self._sums_of_bins), len(self.splits)
+        if not splits:
+            return np.empty((len(nodes), 0, statistics.shape[1]), statistics.dtype)
+        bins_of_rows = _side_by_side([self._bins_of_rows[rows] for rows in nodes], bins)
+        histograms = add(statistics[np.concatenate(nodes)], bins_of_rows, len(nodes) * bins)
+        sums_of_bins = _side_by_side([self._sums_of_bins] * len(nodes), splits)
+        return add(histograms, sums_of_bins, len(nodes) * splits).reshape(len(nodes), splits, -1)
+
+
+def _column_splits(column: int, edges: Array, sizes: Array) -> tuple[list[Split], Array]:
+    """A column's splits, and whether each bin (the last is for missing cells) goes left in each."""
+    thresholds = edges.tolist()
+    if not sizes[-1]:
+        splits = [Split(column, t, bool(sizes.argmax() <= i)) for i, t in enumerate(thresholds)]
+    else:
+        splits = [Split(column, t, left) for t in thresholds for left in (False, True)]
+        if sizes[:-1].sum() >= SMALLEST_BUCKET:
+            splits.append(Split(column, np.inf, missing_left=False))
+    one_of_each_bin = np.array([*thresholds, np.inf, np.nan])[:, None]
+    known_left = one_of_each_bin <= [split.threshold for split in splits]
+    missing_left = np.isnan(one_of_each_bin) & np.array([s.missing_left for s in splits], bool)
+    return splits, known_left | missing_left
+
+
+def _side_by_side(groups_of_nodes: Sequence[Array], count: int) -> Array:
+    """Give each node its own `count` groups."""
+    return np.concatenate(
+        [np.where(groups < 0, -1, groups + i * count) for i, groups in enumerate(groups_of_nodes)]
+    )
