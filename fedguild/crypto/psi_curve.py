@@ -2,14 +2,16 @@
 
 import hashlib
 import secrets
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 
 import gmpy2
 import numpy as np
 from nacl.bindings import crypto_scalarmult
 from nacl.exceptions import CryptoError
 
-from fedguild.crypto.parallel import map_slices
+from fedguild.crypto.modular.backends import has_vector_instructions
+from fedguild.crypto.parallel import parallel_map
 from fedguild.errors import ProtocolError
 from fedguild.wire import Array
 
@@ -19,7 +21,8 @@ DOMAIN = b"fedguild-align-V01-with-curve25519_XMD:SHA-512_ELL2_NU_"
 _PRIME = gmpy2.mpz(2**255 - 19)
 _A = gmpy2.mpz(486662)
 _GROUP_ORDER = 2**252 + 27742317777372353535851937790883648493
-_SMALLEST_SLICE = 256
+_CHUNK = 2048
+_REPAYS_COMPILING = 4096
 
 
 def hash_to_curve(messages: Iterable[bytes], domain: bytes = DOMAIN) -> Array:
@@ -61,17 +64,24 @@ def new_blinding() -> tuple[bytes, bytes]:
 
 
 def multiply(scalar: bytes, points: Array) -> Array:
-    """X25519 of each point, on all cores."""
+    """X25519 of each point, in chunks on all cores."""
     if points.dtype != np.uint8 or points.shape[1:] != (POINT_BYTES,):
         raise ProtocolError("expected rows of 32 bytes as curve points")
 
-    def work(part: slice) -> Array:
-        products = bytearray()
-        for point in points[part]:
-            products += crypto_scalarmult(scalar, point.tobytes())
-        return np.frombuffer(products, np.uint8).reshape(-1, POINT_BYTES)
+    work: Callable[[Array], Array] = partial(_multiply_each, scalar)
+    if len(points) >= _REPAYS_COMPILING and has_vector_instructions():
+        from fedguild.crypto.psi_ladder import Ladder
 
+        work = Ladder(scalar)
+    products = np.concatenate(parallel_map(work, np.array_split(points, len(points) // _CHUNK + 1)))
+    if not products.any(axis=1).all():
+        raise ProtocolError("a curve point has small order")
+    return products
+
+
+def _multiply_each(scalar: bytes, points: Array) -> Array:
     try:
-        return np.concatenate(map_slices(work, len(points), _SMALLEST_SLICE))
-    except CryptoError as error:
-        raise ProtocolError("a curve point has small order") from error
+        products = b"".join(crypto_scalarmult(scalar, point.tobytes()) for point in points)
+    except CryptoError:  # libsodium's way to report a product of zero
+        return np.zeros_like(points)
+    return np.frombuffer(products, np.uint8).reshape(-1, POINT_BYTES)
