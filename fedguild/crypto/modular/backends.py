@@ -1,19 +1,42 @@
-"""Choose a backend at run time: vector instructions where they exist and repay their loading."""
+"""Choose a backend at run time: vector instructions, where they exist and repay their loading."""
 
+import os
 from functools import cache, lru_cache
-
-from numpy._core._multiarray_umath import __cpu_features__
 
 from fedguild.crypto.modular.portable import PortableRing
 from fedguild.crypto.modular.ring import Ring
 
-_portable = lru_cache(maxsize=16)(PortableRing)
+# Loading numba takes about as long as GMP needs for this many 4096-bit multiplications. A process
+# switches once it has been asked for that much, so it never spends over twice the best choice.
+_LOADING_COST = 120_000
+_work_asked = 0.0
+
+
+def ring_for(modulus: int, multiplications: int) -> Ring:
+    """The ring in which to do about that many multiplications."""
+    global _work_asked
+    _work_asked += multiplications * (modulus.bit_length() / 4096) ** 1.6
+    return _ring(modulus, _work_asked >= _LOADING_COST and has_vector_instructions())
 
 
 @cache
 def has_vector_instructions() -> bool:
-    return bool(__cpu_features__.get("AVX512IFMA"))
+    """Whether the processor has AVX-512 IFMA, and numba is left to compile for it."""
+    from llvmlite.binding import get_host_cpu_features
+
+    overrides = ("NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES", "NUMBA_DISABLE_JIT", "NUMBA_ENABLE_AVX")
+    if any(name in os.environ for name in overrides):
+        return False
+    try:
+        return bool(get_host_cpu_features().get("avx512ifma"))
+    except RuntimeError:  # LLVM cannot list every kind of processor's features
+        return False
 
 
-def ring_for(modulus: int, multiplications: int) -> Ring:
-    return _portable(modulus)
+@lru_cache(maxsize=16)
+def _ring(modulus: int, vector: bool) -> Ring:
+    if not vector:
+        return PortableRing(modulus)
+    from fedguild.crypto.modular.vector import VectorRing
+
+    return VectorRing(modulus)
