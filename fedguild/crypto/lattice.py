@@ -14,8 +14,7 @@ import numpy as np
 from tenseal import sealapi as seal
 
 from fedguild.crypto.randomness import Stream
-from fedguild.crypto.seal_bytes import from_bytes, to_bytes
-from fedguild.errors import ProtocolError
+from fedguild.crypto.seal_bytes import ciphertext_from, from_bytes, to_bytes
 from fedguild.wire import Array
 
 SLOTS = 8192
@@ -98,7 +97,9 @@ class SecretKey:
         slots = np.empty((len(released), SLOTS), np.int64)
         plaintext = seal.Plaintext()
         for row, data in zip(slots, released, strict=True):
-            self._decryptor.decrypt(_load(data, tools.context.last_parms_id()), plaintext)
+            self._decryptor.decrypt(
+                ciphertext_from(tools.context, data, tools.context.last_parms_id()), plaintext
+            )
             row[:] = tools.encoder.decode_uint64(plaintext)
         return slots
 
@@ -121,7 +122,7 @@ class Sum:
 
 def encrypted_factor(data: bytes) -> Any:
     tools = _tools()
-    ciphertext = _load(data, tools.context.first_parms_id())
+    ciphertext = ciphertext_from(tools.context, data, tools.context.first_parms_id())
     tools.evaluator.transform_to_ntt_inplace(ciphertext)
     return ciphertext
 
@@ -152,13 +153,3 @@ def _encode(slots: Array) -> Any:
     plaintext = seal.Plaintext()
     _tools().encoder.encode((slots % MODULUS).tolist(), plaintext)
     return plaintext
-
-
-def _load(data: bytes, level: Any) -> Any:
-    ciphertext = from_bytes(seal.Ciphertext, _tools().context, data)
-    usable = ciphertext.size() == 2 and not (
-        ciphertext.is_ntt_form() or ciphertext.is_transparent()
-    )
-    if not usable or ciphertext.parms_id() != level:
-        raise ProtocolError("a ciphertext does not belong to this step of the secure product")
-    return ciphertext

@@ -1,0 +1,118 @@
+"""What every member of a regression does with its own columns, before and after the fit.
+
+A member whitens its columns and turns them by a secret rotation. The label holder runs the fit in
+those coordinates, so it cannot tie a weight, gradient or correlation to any partner's column.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from scipy.special import ndtri
+
+from fedguild import files
+from fedguild.clients.regression_shares import Team, column_norm, integers
+from fedguild.crypto.randomness import Stream, digest
+from fedguild.data.features import Features
+from fedguild.data.output import write_csv
+from fedguild.data.shared_rows import SharedRows
+from fedguild.messages.regression import Outline
+from fedguild.models.regression import RegressionPart, allowed_gradients, isolated_rows, whitening
+from fedguild.wire import Array
+
+MODEL_FILE = "regression.fedguild"
+WEIGHTS_FILE = "weights.csv"
+
+
+@dataclass(frozen=True)
+class Design:
+    """A member's training columns: `integers / scale` is `standardised[kept] @ transform`."""
+
+    features: Features
+    kept: Array
+    transform: Array
+    integers: Array
+    scale: float
+    penalty: Array
+    widths: dict[str, int]
+    allowed_gradients: Callable[[int], int]  # by the number of outputs
+
+    @property
+    def rows(self) -> int:
+        return len(self.integers)
+
+    @property
+    def width(self) -> int:
+        """Of the whole table, with its constant."""
+        return 1 + sum(self.widths.values())
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        left_out = len(self.kept) - self.rows
+        note = (
+            f"Left out of training: {left_out} row(s) so extreme in one member's columns that its "
+            "weights would give them away."
+        )
+        return (note,) if left_out else ()
+
+    def scores(self, weights: Array, limit: float) -> Array:
+        return np.asarray(np.clip(self.integers @ weights / self.scale, -limit, limit))
+
+
+async def agree_on_design(team: Team, rows: SharedRows, penalty: float) -> Design:
+    """Exchange widths, and the rows that any member's columns would single out."""
+    link = team.link
+    training = rows.features.take(rows.train)
+    features = Features.fit(training)
+    matrix = features.matrix(training)
+    outlines = {link.name: Outline(matrix.shape[1], isolated_rows(matrix, penalty))}
+    for other in link.others:
+        link.send(other, outlines[link.name])
+    for other in link.others:
+        outlines[other] = await link.receive(other, Outline)
+    widths = {name: outline.columns for name, outline in outlines.items()}
+    isolated = [row for outline in outlines.values() for row in outline.isolated]
+    kept = ~np.isin(np.arange(len(matrix)), isolated)
+    matrix = matrix[kept]
+    partners = [widths[name] for name in team.partners]
+    allowed = partial(allowed_gradients, len(matrix), widths[team.holder], partners)
+    allowed(1)  # refuses too few rows, before any column is used
+    transform = whitening(matrix, penalty) @ _rotation(matrix)
+    scale = column_norm(len(matrix))
+    rounded = integers(matrix @ transform * scale)
+    return Design(
+        features,
+        kept,
+        transform,
+        rounded,
+        scale,
+        penalty * transform.T @ transform,
+        widths,
+        allowed,
+    )
+
+
+def save_part(folder: Path, part: RegressionPart) -> tuple[str, ...]:
+    files.store(folder / MODEL_FILE, part, secret=True)
+    outputs = part.weights.shape[1]
+    names = [f"weight_{k + 1}" for k in range(outputs)] if outputs > 1 else ["weight"]
+    weights = dict(zip(names, part.weights.T, strict=True))
+    write_csv(folder / WEIGHTS_FILE, {"column": part.features.names, **weights})
+    return (MODEL_FILE,)
+
+
+def load_part(folder: Path) -> RegressionPart:
+    return files.load(folder / MODEL_FILE, RegressionPart)
+
+
+def _rotation(matrix: Array) -> Array:
+    """Uniformly random to whoever lacks the columns.
+
+    It is keyed by the columns themselves, so a rerun repeats the same equations and adds none.
+    """
+    width = matrix.shape[1]
+    normal = ndtri(Stream(digest("rotation", matrix)).uniform(width**2)).reshape(width, width)
+    rotation, triangle = np.linalg.qr(normal)
+    return np.asarray(rotation * np.sign(np.diag(triangle)))

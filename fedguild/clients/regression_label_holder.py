@@ -1,0 +1,141 @@
+"""The label holder's role in linear and logistic regression. It runs the fit.
+
+It learns each partner's width and, in that partner's secret coordinates, the Gram matrix, the
+gradients and the weights. It learns no training row's score or residual, not even their sum.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from fedguild.clients.align import open_shared, read_own
+from fedguild.clients.parts import hand_over
+from fedguild.clients.regression_columns import Design, agree_on_design, save_part
+from fedguild.clients.regression_holder import Holder, Problem
+from fedguild.clients.regression_shares import SCORE_SCALE, constant, phases, validation_scores
+from fedguild.clients.regression_validation import holder_validates
+from fedguild.clients.seat import Seat
+from fedguild.data.shared_rows import SharedRows
+from fedguild.messages.regression import Fitted, Penalty, Trial, checked
+from fedguild.messages.relay import Findings
+from fedguild.models.metrics import evaluate
+from fedguild.models.regression import (
+    RegressionOptions,
+    RegressionPart,
+    Targets,
+    probabilities,
+    solve_ridge,
+)
+from fedguild.models.regression_waves import period_for
+from fedguild.runtime.link import Link
+from fedguild.wire import Array
+
+
+async def label_holder(link: Link, seat: Seat[RegressionOptions], task: str) -> Findings:
+    own = read_own(seat)
+    column = str(seat.label)
+    if task == "linear":
+        own.table.numbers(column, allow_missing=False)
+    rows = await open_shared(link, own)
+    targets = (
+        Targets.of_amounts(rows, column) if task == "linear" else Targets.of_classes(rows, column)
+    )
+    holder = await Holder.start(link, coordinator=seat.options.coordinator)
+    design = await agree_on_design(holder, rows, seat.options.penalty)
+
+    link.progress("multiplying columns")
+    values = targets.values[rows.train][design.kept]
+    problem = await _pose(holder, design, values)
+    fit = _Fit(holder, design)
+    notes = design.notes
+    if task == "linear":
+        total = float(np.sum(values**2))
+        weights = solve_ridge(problem.gram, problem.penalty, problem.moments, total, design.rows)
+    else:
+        allowed = design.allowed_gradients(targets.values.shape[1])
+        most = min(allowed, seat.rounds or allowed)
+        weights, stopped = await holder.descend(problem, fit.announce, most)
+        notes += stopped
+
+    intercepts, by_member = fit.split(weights)
+    for partner in holder.partners:
+        link.send(partner, Fitted(by_member[partner]))
+    part = RegressionPart(
+        design.features,
+        design.transform @ by_member[link.name],
+        tuple((intercepts * targets.spread + targets.mean).tolist()),
+        targets.spread,
+        targets.classes,
+    )
+    metrics, gains = await _validate(holder, rows, part, intercepts, targets)
+    holder.finish()
+    saved = save_part(seat.folder, part)
+    await hand_over(link, seat, task)
+    return Findings(
+        metrics=metrics,
+        quality=next(iter(metrics)),
+        scores=gains,
+        files=saved,
+        matched_rows=len(rows.ids),
+        notes=notes,
+    )
+
+
+async def _pose(holder: Holder, design: Design, targets: Array) -> Problem:
+    penalties = [np.zeros((1, 1)), design.penalty]
+    for partner in holder.partners:
+        width = design.widths[partner]
+        message = await holder.link.receive(partner, Penalty)
+        penalties.append(checked(message.matrix, width, width, dtype=np.float64))
+    dealt = await holder.collect((design.rows, design.widths[name]) for name in holder.dealers)
+    right_width = sum(design.widths[name] for name in holder.partners)
+    columns = np.hstack([design.integers, *dealt])
+    problem = await holder.pose(targets, columns, right_width, design.width)
+    return replace(problem, penalty=block_diag(*penalties))
+
+
+@dataclass(frozen=True)
+class _Fit:
+    holder: Holder
+    design: Design
+
+    def split(self, weights: Array) -> tuple[Array, Mapping[str, Array]]:
+        """The intercepts, and each member's weights."""
+        names = (self.holder.holder, *self.holder.partners)
+        ends = np.cumsum([self.design.widths[name] for name in names])[:-1]
+        intercepts = weights[0] * constant(self.design.rows)
+        return intercepts, dict(zip(names, np.split(weights[1:], ends), strict=True))
+
+    async def announce(self, weights: Array) -> tuple[float, Array]:
+        """Each member clips its scores far out, so that their sum stays within one period."""
+        intercepts, by_member = self.split(weights)
+        # Columns are orthonormal, so the weights' norm is that of the scores.
+        norm = max(float(np.linalg.norm(each, axis=0).max()) for each in by_member.values())
+        limit = 8 + 4 * norm / self.design.rows**0.5
+        period = period_for(limit * len(by_member) + float(np.abs(intercepts).max()))
+        for partner in self.holder.partners:
+            self.holder.link.send(partner, Trial(by_member[partner], period, limit))
+        own = self.design.scores(by_member[self.holder.holder], limit) + intercepts
+        dealt = await self.holder.collect(own.shape for _ in self.holder.dealers)
+        return period, np.sum([phases(own, period), *dealt], axis=0)
+
+
+async def _validate(
+    holder: Holder, rows: SharedRows, part: RegressionPart, intercepts: Array, targets: Targets
+) -> tuple[dict[str, float], dict[str, float]]:
+    holder.link.progress("validating")
+    own = part.partial(rows.features.take(rows.held_out))
+    values = targets.values[rows.held_out]
+    dealt = await holder.collect((2, *own.shape) for _ in holder.dealers)
+    # An amount would name its row, so only the residual is shown. A class is shown as it is.
+    results = validation_scores(own + intercepts - (0 if part.classes else values))[1]
+    if part.classes:
+        results = np.column_stack([results, targets.labels[rows.held_out]])
+    centred = values - targets.values[rows.train].mean(axis=0)
+    gains, results = await holder_validates(holder, centred, own, dealt, results)
+    if part.classes:
+        return evaluate(results[:, -1], probabilities(results[:, :-1] / SCORE_SCALE)), gains
+    errors = np.sort(results[:, 0]) / SCORE_SCALE * targets.spread
+    return evaluate(np.zeros(len(errors)), errors), gains

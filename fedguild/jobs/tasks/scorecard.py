@@ -1,0 +1,65 @@
+"""A credit scorecard on columns that several members hold."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from fedguild.clients.scorecard_label_holder import label_holder
+from fedguild.clients.scorecard_part import load_part
+from fedguild.clients.scorecard_partner import partner
+from fedguild.jobs.compare import check_label_holder, column_baselines, shared_rows_of
+from fedguild.jobs.job import Job
+from fedguild.jobs.scoring.batch import predict_jointly
+from fedguild.jobs.task import Task
+from fedguild.jobs.tasks.regression import MEMBERS, fit_in_clear, labelled_rows, relay
+from fedguild.models import scorecard
+from fedguild.models.scorecard import ScorecardOptions
+from fedguild.wire import Array
+
+TEMPLATE = f"""\
+# A scorecard on several members' columns. Of the label's two classes, the second is "bad":
+# 1 after 0, yes after no. The label holder gets points.csv and report.html in members/NAME.
+task = "scorecard"
+{MEMBERS}
+[model]                # these are the defaults
+bins = 10              # at most, for a column of numbers
+min_iv = 0.02          # the least information value, beyond what noise would get
+max_correlation = 0.8  # of two features whose WOE correlates more, the weaker goes
+base_points = 600      # the score at...
+base_odds = 50.0       # ...this many good rows to a bad one
+points_to_double = 20  # the points that double the odds
+coordinator = false    # true: the server holds the key, in place of the label holder
+"""
+
+
+def _compare(job: Job[ScorecardOptions], _run: Path) -> dict[str, dict[str, float]]:
+    shared = shared_rows_of(job)
+    rows, label = labelled_rows(job, shared)
+    targets = scorecard.read_outcomes(rows, label)
+
+    def fit(names: Sequence[str]) -> Array:
+        evidence, columns = [], [np.ones(len(rows.ids))]
+        for name in sorted(names, key=lambda name: name != job.label_holder):
+            training = shared[name].features.take(rows.train)
+            for each in scorecard.fit_binnings(training, job.options.bins):
+                found = scorecard.count_evidence(name, each, training, targets.labels[rows.train])
+                evidence.append(found)
+                columns.append(found.woe[each.bins(shared[name].features)])
+        table = np.column_stack(columns)
+        correlation = scorecard.correlations(table[rows.train].T @ table[rows.train])
+        chosen = scorecard.select(evidence, correlation, job.options)
+        return fit_in_clear(table[:, chosen + 1], targets, rows.train, scorecard.PENALTY)
+
+    return column_baselines(fit, job.names, str(job.label_holder), targets.labels, rows.held_out)
+
+
+TASK = Task(
+    options=ScorecardOptions,
+    template=TEMPLATE,
+    protocol=lambda options: relay(label_holder, partner, options),
+    check=check_label_holder,
+    predict=partial(predict_jointly, load_part),
+    compare=_compare,
+)

@@ -1,0 +1,204 @@
+"""A credit scorecard: bins, their weight of evidence, the choice of features, and points.
+
+The second class is "bad". More points mean less risk.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fedguild.data.features import SMALLEST_BUCKET, Column, Features
+from fedguild.data.shared_rows import SharedRows
+from fedguild.data.tables import Table
+from fedguild.errors import InputError, RefusalError
+from fedguild.models.binning import bin_edges
+from fedguild.models.metrics import evaluate
+from fedguild.models.regression import Targets, probabilities
+from fedguild.wire import Array
+
+PENALTY = 1.0
+_SMALLEST_BIN_SHARE = 0.02
+
+
+@dataclass(frozen=True)
+class ScorecardOptions:
+    bins: int = 10
+    min_iv: float = 0.02
+    max_correlation: float = 0.8
+    base_points: int = 600
+    base_odds: float = 50.0
+    points_to_double: int = 20
+    coordinator: bool = False
+
+    def __post_init__(self) -> None:
+        ranges = {
+            "bins": (2, 50),
+            "min_iv": (0, 10),
+            "max_correlation": (0.01, 1),
+            "base_points": (0, 10_000),
+            "base_odds": (0.001, 1e6),
+            "points_to_double": (10, 200),
+        }
+        for name, (low, high) in ranges.items():
+            if not low <= getattr(self, name) <= high:
+                raise ValueError(f"{name} must be from {low} to {high}")
+
+    @property
+    def points_per_logit(self) -> float:
+        return float(-self.points_to_double / np.log(2))
+
+    @property
+    def points_at_even_odds(self) -> float:
+        return float(self.base_points + self.points_per_logit * np.log(self.base_odds))
+
+    def probabilities(self, points: Array) -> Array:
+        return probabilities((points[:, None] - self.points_at_even_odds) / self.points_per_logit)
+
+
+@dataclass(frozen=True)
+class Binning:
+    """A column's bins, known to its owner only. The last is for missing and unseen values."""
+
+    column: Column
+    edges: tuple[float, ...]
+    ids: tuple[int, ...]  # what others call each bin
+
+    def bins(self, table: Table) -> Array:
+        """Each row's bin id."""
+        values = self.column.values(table)
+        positions = values if self.column.buckets else np.searchsorted(self.edges, values)
+        return np.take(self.ids, np.where(np.isnan(values), -1, positions).astype(np.intp))
+
+    @property
+    def descriptions(self) -> list[str]:
+        if self.column.buckets:
+            return [*self.column.buckets, "(unseen)"]
+        above = ["", *(f"over {edge:.8g}" for edge in self.edges)]
+        below = [*(f"up to {edge:.8g}" for edge in self.edges), ""]
+        ranges = [", ".join(filter(None, ends)) for ends in zip(above, below, strict=True)]
+        return [*(text or "any" for text in ranges), "(missing)"]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What the label holder knows of a feature: the training rows and the bad ones in each bin."""
+
+    member: str
+    name: str
+    rows: Array
+    bad: Array
+
+    @property
+    def woe(self) -> Array:
+        """ln(share of good / share of bad), with one row of the overall rates added to each bin."""
+        rate = self.bad.sum() / self.rows.sum()
+        odds = (self.rows - self.bad + 1 - rate) / (self.bad + rate)
+        return np.where(self.rows > 0, np.log(odds * rate / (1 - rate)), 0.0)
+
+    @property
+    def iv(self) -> float:
+        good = self.rows - self.bad
+        return float((good / good.sum() - self.bad / self.bad.sum()) @ self.woe)
+
+    def informative(self, min_iv: float) -> bool:
+        """Whether the information value passes `min_iv` beyond what noise would get."""
+        bad, rows = self.bad.sum(), self.rows.sum()
+        by_chance = (np.count_nonzero(self.rows) - 1) * (1 / bad + 1 / (rows - bad))
+        return bool(self.iv - by_chance > min_iv)
+
+
+def fit_binnings(table: Table, bins: int) -> list[Binning]:
+    """Bins of about equal size for numbers, and a bin for each category. Ids run in order."""
+    least_rows = max(SMALLEST_BUCKET, round(_SMALLEST_BIN_SHARE * len(table)))
+    binnings = []
+    for column in Features.fit(table).columns:
+        edges = [] if column.buckets else bin_edges(column.values(table), bins, least_rows).tolist()
+        count = len(column.buckets) or len(edges) + 1
+        binnings.append(Binning(column, tuple(edges), tuple(range(count + 1))))
+    return binnings
+
+
+def read_outcomes(rows: SharedRows, column: str) -> Targets:
+    """Two classes. A bad row has the label 1."""
+    targets = Targets.of_classes(rows, column)
+    if (count := len(targets.classes)) != 2:
+        raise InputError(
+            f"{rows.table.path}, column {column!r} has {count} classes, and a scorecard "
+            'needs two. For more, use task = "logistic" or "boost".'
+        )
+    return targets
+
+
+def count_evidence(member: str, binning: Binning, table: Table, bad: Array) -> Evidence:
+    bins, size = binning.bins(table), len(binning.ids)
+    counts = np.bincount(bins, minlength=size), np.bincount(bins[bad == 1], minlength=size)
+    return Evidence(member, binning.column.name, *counts)
+
+
+def correlations(gram: Array) -> Array:
+    """From the Gram matrix of a constant and the features. A constant feature correlates at 0."""
+    covariance = gram[1:, 1:] - np.outer(gram[0, 1:], gram[0, 1:]) / gram[0, 0]
+    variances = np.diag(covariance)
+    spreads = np.sqrt(np.where(variances > 1e-9 * variances.max(initial=0), variances, np.inf))
+    return np.asarray(covariance / np.outer(spreads, spreads))
+
+
+def select(evidence: Sequence[Evidence], correlation: Array, options: ScorecardOptions) -> Array:
+    """Informative features, strongest first, skipping any too correlated with one already taken."""
+    taken: list[int] = []
+    for index in np.argsort([-round(each.iv, 9) for each in evidence], kind="stable"):
+        distinct = (np.abs(correlation[index, taken]).round(9) <= options.max_correlation).all()
+        if distinct and evidence[index].informative(options.min_iv):
+            taken.append(index)
+    return np.sort(np.array(taken, dtype=np.intp))
+
+
+def require_evidence(evidence: Sequence[Evidence], min_iv: float) -> None:
+    if not any(each.informative(min_iv) for each in evidence):
+        raise RefusalError(
+            f"no column has an information value of {min_iv} beyond chance, so there is nothing "
+            "to put on a scorecard. Lower min_iv, or bring more rows or other columns"
+        )
+
+
+@dataclass(frozen=True)
+class Scorecard:
+    """The label holder's view of the model. `coefficients` has the chosen features, by index."""
+
+    evidence: list[Evidence]
+    correlation: Array
+    coefficients: dict[int, float]
+    intercept: float
+    options: ScorecardOptions
+
+    @property
+    def base_points(self) -> int:
+        options = self.options
+        return round(options.points_at_even_odds + options.points_per_logit * self.intercept)
+
+    @cached_property
+    def points(self) -> dict[int, Array]:
+        """Whole points for each bin id, so that a sum of them does not give the bins away."""
+        factor = self.options.points_per_logit
+        return {
+            index: np.rint(factor * coefficient * self.evidence[index].woe).astype(np.int64)
+            for index, coefficient in self.coefficients.items()
+        }
+
+    def points_of(self, member: str) -> dict[int, Array]:
+        """By index among that member's own features."""
+        own = [index for index, each in enumerate(self.evidence) if each.member == member]
+        return {i: self.points[index] for i, index in enumerate(own) if index in self.points}
+
+
+def judge(bad: Array, predictions: Array) -> dict[str, float]:
+    """The usual metrics and, if both classes occur, the Kolmogorov-Smirnov statistic."""
+    metrics = evaluate(bad, predictions)
+    if "auc" in metrics:
+        from sklearn.metrics import roc_curve  # slow to import, and scoring does not need it
+
+        good_caught, bad_caught, _ = roc_curve(bad, predictions[:, 1])
+        metrics["ks"] = float(np.abs(bad_caught - good_caught).max())
+    return metrics
