@@ -1,0 +1,30 @@
+"""Made-up ratings with two groups of taste, and files and jobs that hold them."""
+
+import numpy as np
+import pandas as pd
+
+from fedguild.data.ratings import RatingColumns, read_ratings
+from fedguild.models.recommend_fit import Split
+
+
+def taste_table(users=240, items=40, each=14, seed=0):
+    """Users like, and mostly pick, the items whose number has the parity of their own."""
+    generator = np.random.default_rng(seed)
+    rows = []
+    for user in range(users):
+        liked = np.arange(items) % 2 == user % 2
+        chances = np.where(liked, 3.0, 1.0)
+        for item in generator.choice(items, each, replace=False, p=chances / chances.sum()):
+            rating = 2 + 2 * liked[item] + item / items + generator.normal(0, 0.3)
+            rows.append((f"user-{user}", f"item-{item}", round(rating, 2)))
+    return pd.DataFrame(rows, columns=["user", "item", "rating"])
+
+
+def number(names):
+    return names.str.split("-").str[1].astype(int)
+
+
+def split_of(table, folder, holdout=0.0, implicit=False):
+    table.to_csv(folder / "ratings.csv", index=False)
+    ratings = read_ratings(folder / "ratings.csv", RatingColumns(), implicit=implicit)
+    return Split.of(ratings, holdout, RatingColumns())
