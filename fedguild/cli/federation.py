@@ -8,7 +8,7 @@ import typer
 from fedguild.errors import InputError
 
 if TYPE_CHECKING:
-    from fedguild.runtime.federation import MemberCard
+    from fedguild.runtime.policy import Roster
 
 app = typer.Typer(help="Set up a federation of separate machines.", no_args_is_help=True)
 
@@ -61,19 +61,14 @@ def create(
     """As the operator: make the certificate, roster and contract, or change the roster."""
     from fedguild.jobs.founding import create_federation
     from fedguild.ledger.records import LedgerSettings, is_url
-    from fedguild.runtime.federation import INVITATION_FILE, split_address
+    from fedguild.runtime.federation import INVITATION_FILE
 
     if bool(url) != bool(account) or (url and not is_url(url)):
         raise InputError("give both --url, like https://HOST, and --account, or neither")
-    try:
-        if address is not None:
-            split_address(address)
-    except ValueError as error:
-        raise InputError(str(error)) from error
     ledger = LedgerSettings(url, account=str(account.resolve())) if account else None
     federation = create_federation(folder, cards, address, ledger)
-    _show(federation.members)
-    print(f"Contract: {federation.invitation.contract}")
+    _show(federation.roster)
+    print(f"Contract: {federation.invitation.contract.address}")
     print(f"Send {folder / INVITATION_FILE} to every member.")
 
 
@@ -90,8 +85,8 @@ def join(
     print("If any card came through the operator, compare the fingerprint with every member.")
 
 
-def _show(cards: tuple["MemberCard", ...]) -> None:
+def _show(roster: "Roster") -> None:
     from fedguild.jobs.founding import fingerprint
 
-    print(f"Members: {', '.join(card.name for card in cards)}")
-    print(f"Fingerprint: {fingerprint(cards)}")
+    print(f"Members: {', '.join(member.name for member in roster.members)}")
+    print(f"Fingerprint: {fingerprint(roster)}")

@@ -45,28 +45,37 @@ def create_certificate(key_file: Path, hosts: Iterable[str] = ("localhost",)) ->
 
 def server_context(key_file: Path, clients: Iterable[str]) -> ssl.SSLContext:
     """Mutual TLS for a server that admits only the holders of the given certificates."""
-    return _pinned_context(ssl.PROTOCOL_TLS_SERVER, clients, key_file)
+    return _pin(one_way_server_context(key_file), clients)
+
+
+def one_way_server_context(key_file: Path) -> ssl.SSLContext:
+    """TLS for a server that tells its clients apart by other means."""
+    return _context(ssl.PROTOCOL_TLS_SERVER, key_file)
 
 
 def client_context(server: str, key_file: Path | None = None) -> ssl.SSLContext:
     """TLS for a client that trusts one certificate and, given a key file, shows its own."""
-    return _pinned_context(ssl.PROTOCOL_TLS_CLIENT, [server], key_file)
+    return _pin(_context(ssl.PROTOCOL_TLS_CLIENT, key_file), [server])
 
 
-def _pinned_context(side: int, peers: Iterable[str], key_file: Path | None) -> ssl.SSLContext:
+def _context(side: int, key_file: Path | None) -> ssl.SSLContext:
     context = ssl.SSLContext(side)
     context.minimum_version = ssl.TLSVersion.TLSv1_3
+    if key_file:
+        try:
+            context.load_cert_chain(key_file)
+        except OSError as error:
+            raise InputError(f"{key_file} is not a readable TLS key: {error}") from error
+    return context
+
+
+def _pin(context: ssl.SSLContext, peers: Iterable[str]) -> ssl.SSLContext:
     context.check_hostname = False
     context.verify_mode = ssl.CERT_REQUIRED
     try:
         context.load_verify_locations(cadata="".join(peers))
     except (ssl.SSLError, TypeError, ValueError) as error:
         raise InputError(f"a peer's TLS certificate is damaged: {error}") from error
-    if key_file:
-        try:
-            context.load_cert_chain(key_file)
-        except OSError as error:
-            raise InputError(f"{key_file} is not a readable TLS key: {error}") from error
     return context
 
 

@@ -28,7 +28,7 @@ from fedguild.runtime.federation import (
     write_toml,
 )
 from fedguild.runtime.home import POLICY_FILE, ROSTER_FILE, Home
-from fedguild.runtime.policy import Policy
+from fedguild.runtime.policy import Policy, Roster, RosterContract
 
 DEFAULT_ADDRESS = "127.0.0.1:9443"
 EMBEDDED_CHAIN = LedgerSettings(url="ledger/chain.sqlite", account="ledger")
@@ -46,6 +46,7 @@ _POLICY_HELP = {
         "Its privacy budget over all runs. With one, it refuses runs without [privacy].",
         {"epsilon": 8.0, "delta": 1e-5},
     ),
+    "base_share": ("The part of every payout that is split by participation, not score.", None),
     "version": ("The format of this file.", None),
 }
 
@@ -53,6 +54,7 @@ _POLICY_HELP = {
 def init_member(folder: Path, policy: Policy) -> Path:
     """Make a member's home, and return the file of its card."""
     check_policy(folder, policy)
+    policy = dataclasses.replace(policy, base_share=LedgerSettings().base_share)
     if (folder / POLICY_FILE).exists():
         raise InputError(f"{folder} is a member's home already: edit its {POLICY_FILE}")
     card_file = folder / f"{policy.name}.card"
@@ -89,25 +91,19 @@ def create_federation(
     return federation
 
 
-def join_federation(
-    folder: Path, invitation_file: Path, card_files: Sequence[Path]
-) -> tuple[MemberCard, ...]:
+def join_federation(folder: Path, invitation_file: Path, card_files: Sequence[Path]) -> Roster:
     """Pin the server and the contract, and take these cards and the member's own as its roster."""
     home = Home(folder)
     invitation = files.read_toml(invitation_file, Invitation)
-    if home.policy.contract not in (None, invitation.contract):
+    if (folder / ROSTER_FILE).exists() and home.roster.contract != invitation.contract:
         raise InputError(
-            f"{folder / POLICY_FILE} names another contract than the invitation: "
-            "delete that line to leave the former federation"
+            f"{invitation_file} names another contract than {folder / ROSTER_FILE}: "
+            "delete that roster to leave the former federation"
         )
-    cards = read_cards(card_files, _own_card(home, home.policy.name))
-    write_toml(folder / ROSTER_FILE, roster_of(cards))
+    roster = roster_of(read_cards(card_files, _own_card(home, home.policy.name)), invitation)
     write_toml(folder / INVITATION_FILE, invitation)
-    if home.policy.contract is None:
-        line = f'# The only contract for which it signs.\ncontract = "{invitation.contract}"\n\n'
-        text = (folder / POLICY_FILE).read_text(encoding="utf-8-sig")
-        files.write_bytes(folder / POLICY_FILE, (line + text).encode())
-    return cards
+    write_toml(folder / ROSTER_FILE, roster)
+    return roster
 
 
 def read_cards(paths: Sequence[Path], *known: MemberCard) -> tuple[MemberCard, ...]:
@@ -125,9 +121,9 @@ def read_cards(paths: Sequence[Path], *known: MemberCard) -> tuple[MemberCard, .
     return tuple(sorted(cards, key=lambda card: card.name))
 
 
-def fingerprint(cards: tuple[MemberCard, ...]) -> str:
+def fingerprint(roster: Roster) -> str:
     """Short enough to read out on a call: equal at two members only if their rosters are."""
-    return digest("roster", cards)[:16].hex("-", 2)
+    return digest("roster", roster)[:16].hex("-", 2)
 
 
 def _found(
@@ -139,9 +135,10 @@ def _found(
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     chain = ledger.relative_to(folder)
     accounts = {card.name: card.account for card in cards}
-    contract = found_guild(str(chain.url), Path(str(chain.account)), accounts).contract
+    domain = found_guild(str(chain.url), Path(str(chain.account)), accounts)
+    contract = RosterContract(domain.chain_id, domain.contract, domain.salt.hex())
     invitation = Invitation(address, create_certificate(folder / TLS_KEY_FILE, [host]), contract)
-    ledger = dataclasses.replace(ledger, contract=contract)
+    ledger = dataclasses.replace(ledger, contract=domain.contract)
     return Federation(secrets.token_hex(32), invitation, ledger, cards)
 
 

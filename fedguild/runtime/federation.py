@@ -7,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 import tomli_w
+from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
@@ -14,12 +15,15 @@ from fedguild import files
 from fedguild.crypto.certificates import client_context
 from fedguild.errors import InputError
 from fedguild.ledger.records import LedgerSettings
-from fedguild.runtime.policy import Roster, RosterEntry
+from fedguild.runtime.policy import Roster, RosterContract, RosterEntry
 
 FEDERATION_FILE = "federation.toml"
 INVITATION_FILE = "invitation.toml"
 TLS_KEY_FILE = "tls.key"
 NODE_KEY_FILE = "node.key"
+
+_ADDRESS = "0x[0-9a-fA-F]{40}"
+_32_BYTES = "[0-9a-f]{64}"
 
 
 @dataclass(frozen=True)
@@ -32,10 +36,9 @@ class MemberCard(RosterEntry):
     def __post_init__(self) -> None:
         super().__post_init__()
         _check_version(self.version)
-        if not re.fullmatch("0x[0-9a-fA-F]{40}", self.account):
+        if not re.fullmatch(_ADDRESS, self.account):
             raise ValueError("account must be 0x and 40 hexadecimal digits")
-        key = serialization.load_pem_public_key(self.node_key.encode())
-        if not isinstance(key, ec.EllipticCurvePublicKey) or public_pem(key) != self.node_key:
+        if not _is_node_key(self.node_key):
             raise ValueError("node_key is not the key that `fedguild federation init` wrote")
 
 
@@ -45,14 +48,22 @@ class Invitation:
 
     address: str
     certificate: str
-    contract: str
+    contract: RosterContract
     version: int = 1
 
     def __post_init__(self) -> None:
         _check_version(self.version)
         split_address(self.address)
-        if not re.fullmatch("0x[0-9a-fA-F]{40}", self.contract):
-            raise ValueError("contract must be 0x and 40 hexadecimal digits")
+        if not re.fullmatch(_ADDRESS, self.contract.address):
+            raise ValueError("the contract's address must be 0x and 40 hexadecimal digits")
+        if not re.fullmatch(_32_BYTES, self.contract.salt):
+            raise ValueError("the contract's salt must be 64 hexadecimal digits")
+
+    @staticmethod
+    def read(home: Path) -> "Invitation":
+        if not (home / INVITATION_FILE).is_file():
+            raise InputError(f"{home} is in no federation yet: see `fedguild federation join`")
+        return files.read_toml(home / INVITATION_FILE, Invitation)
 
     @property
     def tls(self) -> ssl.SSLContext:
@@ -71,7 +82,7 @@ class Federation:
 
     def __post_init__(self) -> None:
         _check_version(self.version)
-        if not re.fullmatch("[0-9a-f]{64}", self.token):
+        if not re.fullmatch(_32_BYTES, self.token):
             raise ValueError("token must be 64 hexadecimal digits")
 
     @staticmethod
@@ -80,9 +91,14 @@ class Federation:
             raise InputError(f"{folder} holds no federation: see `fedguild federation create`")
         return files.read_toml(folder / FEDERATION_FILE, Federation)
 
+    @property
+    def roster(self) -> Roster:
+        return roster_of(self.members, self.invitation)
 
-def roster_of(cards: tuple[MemberCard, ...]) -> Roster:
-    return Roster(tuple(RosterEntry(card.name, card.key, card.account) for card in cards))
+
+def roster_of(cards: tuple[MemberCard, ...], invitation: Invitation) -> Roster:
+    entries = tuple(RosterEntry(card.name, card.key, card.account) for card in cards)
+    return Roster(entries, invitation.contract)
 
 
 def write_toml(path: Path, settings: object, *, secret: bool = False) -> None:
@@ -96,7 +112,7 @@ def split_address(address: str) -> tuple[str, int]:
         host, _, port = address.rpartition(":")
         if 0 < int(port) < 2**16:
             return host.strip("[]"), int(port)
-    raise ValueError(f"the address {address[:80]!r} must be HOST:PORT, like 127.0.0.1:9443")
+    raise InputError(f"the address {address[:80]!r} must be HOST:PORT, like 127.0.0.1:9443")
 
 
 def create_node_key(key_file: Path) -> str:
@@ -124,6 +140,14 @@ def read_node_key(key_file: Path) -> ec.EllipticCurvePrivateKey:
 def public_pem(key: ec.EllipticCurvePublicKey) -> str:
     form = serialization.PublicFormat.SubjectPublicKeyInfo
     return key.public_bytes(serialization.Encoding.PEM, form).decode()
+
+
+def _is_node_key(pem: str) -> bool:
+    try:
+        key = serialization.load_pem_public_key(pem.encode())
+    except (ValueError, UnsupportedAlgorithm):
+        return False
+    return isinstance(key, ec.EllipticCurvePublicKey) and public_pem(key) == pem
 
 
 def _without_blanks(table: dict[str, object]) -> dict[str, object]:

@@ -158,7 +158,7 @@ class NodeConnection:
 
     def runs_bundle(self, run_id: int, bundle: bytes) -> bool:
         run = self._fleet.GetRun(GetRunRequest(node=self._node, run_id=run_id)).run
-        return run.fab_hash == hashlib.sha256(bundle).hexdigest()
+        return bool(run.fab_hash == hashlib.sha256(bundle).hexdigest())
 
     def receive(self) -> Message | None:
         found = self._fleet.PullMessages(fleet_pb2.PullMessagesRequest(node=self._node))
