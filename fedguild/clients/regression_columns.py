@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from fedguild import files
-from fedguild.clients.regression_shares import Team, column_norm, integers
+from fedguild.clients.regression_shares import Team, column_norm, integers, largest_integers
 from fedguild.crypto.randomness import Stream, digest
 from fedguild.data.features import Features
 from fedguild.data.output import write_csv
@@ -28,14 +28,14 @@ WEIGHTS_FILE = "weights.csv"
 
 @dataclass(frozen=True)
 class Design:
-    """A member's training columns: `integers / scale` is `standardised[kept] @ transform`."""
+    """A member's training columns: `standardised[kept] @ transform`, at `column_norm`."""
 
     features: Features
     kept: Array
     transform: Array
     integers: Array
-    scale: float
     penalty: Array
+    held_out: tuple[Array, float]  # integers in the same coordinates, and their scale
     widths: dict[str, int]
     allowed_gradients: Callable[[int], int]  # by the number of outputs
 
@@ -58,7 +58,7 @@ class Design:
         return (note,) if left_out else ()
 
     def scores(self, weights: Array, limit: float) -> Array:
-        return np.asarray(np.clip(self.integers @ weights / self.scale, -limit, limit))
+        return np.asarray(np.clip(self.integers @ weights / column_norm(self.rows), -limit, limit))
 
 
 async def agree_on_design(team: Team, rows: SharedRows, penalty: float) -> Design:
@@ -80,15 +80,13 @@ async def agree_on_design(team: Team, rows: SharedRows, penalty: float) -> Desig
     allowed = partial(allowed_gradients, len(matrix), widths[team.holder], partners)
     allowed(1)  # refuses too few rows, before any column is used
     transform = whitening(matrix, penalty) @ _rotation(matrix)
-    scale = column_norm(len(matrix))
-    rounded = integers(matrix @ transform * scale)
     return Design(
         features,
         kept,
         transform,
-        rounded,
-        scale,
+        integers(matrix @ transform * column_norm(len(matrix))),
         penalty * transform.T @ transform,
+        largest_integers(features.matrix(rows.features.take(rows.held_out)) @ transform),
         widths,
         allowed,
     )

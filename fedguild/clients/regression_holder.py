@@ -16,7 +16,7 @@ from fedguild.crypto.product_tiles import Shape, Use
 from fedguild.errors import ProtocolError
 from fedguild.messages.regression import Decrypted, ProductKey, Products, ToDecrypt, checked
 from fedguild.models.regression_descent import Descent
-from fedguild.models.regression_waves import WAVE_SCALE, waves
+from fedguild.models.regression_waves import wave_scale, waves
 from fedguild.runtime.link import COORDINATOR, Link
 from fedguild.wire import Array
 
@@ -98,8 +98,10 @@ class Holder(Team):
         self, problem: Problem, announce: Announce, most_gradients: int
     ) -> tuple[Array, tuple[str, ...]]:
         """Logistic weights, a column for each target, and a note if they had to stop early."""
-        rows = len(problem.left)
-        descents = [Descent(problem.gram, problem.penalty, m, rows) for m in problem.moments.T]
+        rows, shown = len(problem.left), max(problem.right_width, 1)
+        descents = [
+            Descent(problem.gram, problem.penalty, m, rows, shown) for m in problem.moments.T
+        ]
         half_sums = problem.gram[0] * np.sqrt(rows / problem.gram[0, 0]) / 2
         self.send_encrypted(self.mixer, problem.left[:, :, None], ((rows, 1, len(descents)), (0,)))
         for step in range(most_gradients):
@@ -128,7 +130,7 @@ class Holder(Team):
         total = checked(theirs, len(problem.gram), outputs) % MODULUS
         total[: left.shape[1]] += modular_matmul(left.T, sigmoids[..., 0]) + of_left
         total[-right_width:] += of_right.T
-        return signed(total) / (column_norm(len(left)) * WAVE_SCALE**2)
+        return signed(total) / (column_norm(len(left)) * wave_scale(len(left)) ** 2)
 
     async def _decrypt(self, ciphertexts: list[bytes]) -> Array:
         if isinstance(self._key, SecretKey):

@@ -1,7 +1,8 @@
 """The label holder's role in linear and logistic regression. It runs the fit.
 
 It learns each partner's width and, in that partner's secret coordinates, the Gram matrix, the
-gradients and the weights. It learns no training row's score or residual, not even their sum.
+gradients and the weights. It learns no training row's score or residual. Of the held-out rows it
+learns the Gram matrix and, for classes, the joint scores in an order that it does not know.
 """
 
 from collections.abc import Mapping
@@ -14,11 +15,11 @@ from fedguild.clients.align import open_shared, read_own
 from fedguild.clients.parts import hand_over
 from fedguild.clients.regression_columns import Design, agree_on_design, save_part
 from fedguild.clients.regression_holder import Holder, Problem
-from fedguild.clients.regression_shares import SCORE_SCALE, constant, phases, validation_scores
-from fedguild.clients.regression_validation import holder_validates
+from fedguild.clients.regression_shares import SCORE_SCALE, constant, fixed_point, phases
+from fedguild.clients.regression_validation import held_out_gram, member_gains, squared_error
 from fedguild.clients.seat import Seat
 from fedguild.data.shared_rows import SharedRows
-from fedguild.messages.regression import Fitted, Penalty, Trial, checked
+from fedguild.messages.regression import Fitted, Penalty, Scale, Trial, checked
 from fedguild.messages.relay import Findings
 from fedguild.models.metrics import evaluate
 from fedguild.models.regression import (
@@ -69,7 +70,16 @@ async def label_holder(link: Link, seat: Seat[RegressionOptions], task: str) -> 
         targets.spread,
         targets.classes,
     )
-    metrics, gains = await _validate(holder, rows, part, intercepts, targets)
+    link.progress("validating")
+    held_out = targets.values[rows.held_out]
+    gram = await _held_out_gram(holder, design, problem, held_out)
+    owners = [name for name in by_member for _ in range(design.widths[name])]
+    gains = member_gains(problem, gram, len(held_out), owners, link.members)
+    if task == "linear":
+        mean_square = max(squared_error(gram, weights), 0) / len(held_out)
+        metrics = {"rmse": targets.spread * mean_square**0.5}
+    else:
+        metrics = await _judge_classes(holder, rows, part, targets)
     holder.finish()
     saved = save_part(seat.folder, part)
     await hand_over(link, seat, task)
@@ -122,20 +132,19 @@ class _Fit:
         return period, np.sum([phases(own, period), *dealt], axis=0)
 
 
-async def _validate(
-    holder: Holder, rows: SharedRows, part: RegressionPart, intercepts: Array, targets: Targets
-) -> tuple[dict[str, float], dict[str, float]]:
-    holder.link.progress("validating")
-    own = part.partial(rows.features.take(rows.held_out))
-    values = targets.values[rows.held_out]
-    dealt = await holder.collect((2, *own.shape) for _ in holder.dealers)
-    # An amount would name its row, so only the residual is shown. A class is shown as it is.
-    results = validation_scores(own + intercepts - (0 if part.classes else values))[1]
-    if part.classes:
-        results = np.column_stack([results, targets.labels[rows.held_out]])
-    centred = values - targets.values[rows.train].mean(axis=0)
-    gains, results = await holder_validates(holder, centred, own, dealt, results)
-    if part.classes:
-        return evaluate(results[:, -1], probabilities(results[:, :-1] / SCORE_SCALE)), gains
-    errors = np.sort(results[:, 0]) / SCORE_SCALE * targets.spread
-    return evaluate(np.zeros(len(errors)), errors), gains
+async def _judge_classes(
+    holder: Holder, rows: SharedRows, part: RegressionPart, targets: Targets
+) -> dict[str, float]:
+    """AUC needs every held-out row's score, so the mixer shuffles them first."""
+    own = fixed_point(part.partial(rows.features.take(rows.held_out)) + part.intercepts)
+    dealt = await holder.collect(own.shape for _ in holder.dealers)
+    scores = np.sum([own, *dealt], axis=0)
+    results = await holder.shuffled(np.column_stack([scores, targets.labels[rows.held_out]]))
+    return evaluate(results[:, -1], probabilities(results[:, :-1] / SCORE_SCALE))
+
+
+async def _held_out_gram(holder: Holder, design: Design, problem: Problem, targets: Array) -> Array:
+    scales = [(await holder.link.receive(name, Scale)).value for name in holder.partners]
+    dealt = await holder.collect((len(targets), design.widths[name]) for name in holder.dealers)
+    columns = [design.held_out, *zip(dealt, scales, strict=False)]
+    return await held_out_gram(holder, problem, targets, columns, scales[-1])

@@ -1,7 +1,7 @@
 """A partner's role in linear and logistic regression.
 
-It learns every member's width, and its own weights at each step, rounded to a sixteenth of their
-standard error. It sees no gradient, and no label, score or residual but under encryption.
+It learns every member's width, and its own weights at each step, rounded so that they carry fewer
+bits than the labels. It sees no gradient, and no label, score or residual but under encryption.
 """
 
 import numpy as np
@@ -10,10 +10,9 @@ from fedguild.clients.align import open_shared, read_own
 from fedguild.clients.parts import hand_over
 from fedguild.clients.regression_columns import Design, agree_on_design, save_part
 from fedguild.clients.regression_mixer import Gradients, Partner
-from fedguild.clients.regression_shares import phases, validation_scores
-from fedguild.clients.regression_validation import mixer_validates
+from fedguild.clients.regression_shares import fixed_point, phases
 from fedguild.clients.seat import Seat
-from fedguild.messages.regression import Fitted, Penalty, Trial, checked
+from fedguild.messages.regression import Fitted, Penalty, Scale, Trial, checked
 from fedguild.messages.relay import Findings
 from fedguild.models.regression import RegressionOptions, RegressionPart
 from fedguild.runtime.link import Link
@@ -27,35 +26,47 @@ async def partner(link: Link, seat: Seat[RegressionOptions], task: str) -> Findi
     design = await agree_on_design(team, rows, options.penalty)
     link.send(team.holder, Penalty(design.penalty))
 
+    right = await _share_columns(team, design, design.integers)
     gradients = None
-    if team.mixes:
-        dealt = await team.collect((design.rows, design.widths[name]) for name in team.dealers)
-        right = np.hstack([*dealt, design.integers])
-        await team.gram(right, right.shape[1] - design.widths[link.name])
-        if task == "logistic":
-            left = await team.receive_encrypted()
-            gradients = Gradients(team, left, right, design.width, design.allowed_gradients)
-    else:
-        team.deal(design.integers)
+    if right is not None and task == "logistic":
+        left = await team.receive_encrypted()
+        gradients = Gradients(team, left, right, design.width, design.allowed_gradients)
 
     while isinstance(message := await team.next_step(Fitted), Trial):
         own = phases(design.scores(_weights(message, design), message.limit), message.period)
-        if gradients:
-            dealt = await team.collect(own.shape for _ in team.dealers)
-            await gradients.sigmoid_sums(message.period, np.sum([own, *dealt], axis=0))
-        else:
-            team.deal(own)
+        if (total := await _pool(team, own)) is not None and gradients:
+            await gradients.sigmoid_sums(message.period, total)
 
     part = RegressionPart(design.features, design.transform @ _weights(message, design))
-    scores = validation_scores(part.partial(rows.features.take(rows.held_out)))
-    if team.mixes:
-        dealt = await team.collect(scores.shape for _ in team.dealers)
-        await mixer_validates(team, [*dealt, scores], len(dealt))
-    else:
-        team.deal(scores)
+    held_out, scale = design.held_out
+    link.send(team.holder, Scale(scale))
+    await _share_columns(team, design, held_out)
+    if task == "logistic":
+        scores = fixed_point(part.partial(rows.features.take(rows.held_out)))
+        if (total := await _pool(team, scores)) is not None:
+            await team.shuffle(total)
     saved = save_part(seat.folder, part)
     await hand_over(link, seat, task)
     return Findings(files=saved, matched_rows=len(rows.ids))
+
+
+async def _share_columns(team: Partner, design: Design, own: Array) -> Array | None:
+    """Let the label holder learn the Gram matrix. The mixer gets its side of the shared table."""
+    if not team.mixes:
+        team.deal(own)
+        return None
+    dealt = await team.collect((len(own), design.widths[name]) for name in team.dealers)
+    right = np.hstack([*dealt, own])
+    await team.gram(right, right.shape[1] - own.shape[1])
+    return right
+
+
+async def _pool(team: Partner, own: Array) -> Array | None:
+    """Share the partners' sum between the label holder and the mixer, who gets its share."""
+    if not team.mixes:
+        team.deal(own)
+        return None
+    return np.asarray(np.sum([own, *await team.collect(own.shape for _ in team.dealers)], axis=0))
 
 
 def _weights(message: Trial | Fitted, design: Design) -> Array:

@@ -13,7 +13,7 @@ import numpy as np
 from fedguild.crypto.lattice import MODULUS, random_residues, signed
 from fedguild.crypto.product_matrix import COLUMN_NORM
 from fedguild.messages.regression import Share, checked
-from fedguild.models.regression_waves import WAVE_SCALE
+from fedguild.models.regression_waves import wave_scale
 from fedguild.runtime.link import Link
 from fedguild.wire import Array
 
@@ -45,7 +45,7 @@ class Team:
 
 def column_norm(rows: int) -> float:
     """The largest norm of an integer column at which neither Gram matrix nor gradient wraps."""
-    return min(COLUMN_NORM, 0.9 * MODULUS / WAVE_SCALE**2 / math.sqrt(rows))
+    return min(COLUMN_NORM, 0.9 * MODULUS / wave_scale(rows) ** 2 / math.sqrt(rows))
 
 
 def unit(rows: int) -> int:
@@ -67,10 +67,14 @@ def phases(scores: Array, period: float) -> Array:
     return integers(scores / period % 1 * MODULUS)
 
 
-def validation_scores(scores: Array) -> Array:
-    """Scores in two scales: the largest that a Gram matrix takes, and one that all members use."""
-    largest = scores * (COLUMN_NORM / (np.linalg.norm(scores) or 1.0))
-    return integers(np.stack([largest, np.clip(scores * SCORE_SCALE, -(2.0**42), 2.0**42)]))
+def largest_integers(columns: Array) -> tuple[Array, float]:
+    """The columns at the largest scale that a Gram matrix takes, and that scale."""
+    scale = COLUMN_NORM / (float(np.linalg.norm(columns, axis=0).max(initial=0)) or 1.0)
+    return integers(columns * scale), scale
+
+
+def fixed_point(scores: Array) -> Array:
+    return integers(np.clip(scores, -1e6, 1e6) * SCORE_SCALE)
 
 
 def place(block: Array, size: int, *, last_rows: bool, last_columns: bool) -> Array:

@@ -1,77 +1,87 @@
-"""Judges a model on the held-out rows without showing anyone a known row's score.
+"""The label holder's measure of what each coalition of members is worth.
 
-The label holder learns the inner products of the members' scores, which give every coalition's
-loss, and the rows' results in shuffled order, which give the metrics. Partners learn nothing.
+The Gram matrix of the training rows gives any coalition's least-squares fit, and that of the
+held-out rows gives the fit's loss. So no coalition is trained anew, and no row is scored.
 """
 
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import fdtrc
+from scipy.special import stdtr
 
-from fedguild.clients.regression_holder import Holder
-from fedguild.clients.regression_mixer import Partner
-from fedguild.clients.regression_shares import validation_scores
-from fedguild.crypto.lattice import MODULUS
+from fedguild.clients.regression_holder import Holder, Problem
+from fedguild.clients.regression_shares import constant, largest_integers
 from fedguild.ledger.shapley import Coalition, shapley_values
 from fedguild.wire import Array
 
-_CHANCE = 0.002
+Scaled = tuple[Array, float]  # integers, or shares of them, and the integer that stands for 1
+
+_CHANCE = 0.001
 
 
-async def holder_validates(
-    holder: Holder, targets: Array, own: Array, shares: Sequence[Array], results: Array
-) -> tuple[dict[str, float], Array]:
-    """Each member's gain, and `results` with the partners' scores added to its first columns.
+async def held_out_gram(
+    holder: Holder, problem: Problem, targets: Array, columns: Sequence[Scaled], mixer_scale: float
+) -> Array:
+    """Of the targets and the problem's columns. The mixer alone has those beyond `columns`."""
+    ones = np.full((len(targets), 1), constant(len(problem.left)))
+    blocks = [largest_integers(targets), largest_integers(ones), *columns]
+    left = np.hstack([block for block, _ in blocks])
+    scales = np.full(targets.shape[1] + len(problem.gram), mixer_scale)
+    scales[: left.shape[1]] = [scale for block, scale in blocks for _ in block.T]
+    gram = await holder.gram(left, problem.right_width, len(scales))
+    return np.asarray(gram / np.outer(scales, scales))
 
-    `targets` and `own` scores have a column for each output. `shares` are of the first partners'
-    scores, in the two scales of `validation_scores`.
+
+def squared_error(gram: Array, weights: Array) -> float:
+    """The weights' total on the rows of a `held_out_gram`."""
+    return _inner(gram, _residual(weights), _residual(weights))
+
+
+def member_gains(
+    problem: Problem, gram: Array, rows: int, owners: Sequence[str | None], members: Sequence[str]
+) -> dict[str, float]:
+    """Shapley values in the share of the held-out squared error that the columns remove.
+
+    `owners` has a name, or None, for each column after the constant. A member earns nothing
+    unless its columns pass a t-test, alone or added to all the others.
     """
-    plain = [validation_scores(each) for each in (targets, np.ones_like(targets), own)]
-    left = np.column_stack([each[0].ravel() for each in (*plain, *shares)])
-    partners = len(holder.partners)
-    gram = await holder.gram(left, partners, len(plain) + partners)
-    results = results.copy()
-    for share in shares:
-        results[:, : own.shape[1]] = (results[:, : own.shape[1]] + share[1]) % MODULUS
-    # Against the rest, each row's targets add up to a constant, so one of them is no evidence.
-    independent = len(targets) * max(1, targets.shape[1] - 1)
-    gains = member_gains(gram, (holder.holder, *holder.partners), independent)
-    return gains, await holder.shuffled(results)
+    outputs = problem.moments.shape[1]
+    # Against the rest, a row's targets add up to 1, so one of them is no further evidence.
+    freedom = rows * max(1, outputs - 1) - 1
 
+    def residual(coalition: Coalition) -> Array:
+        used = np.flatnonzero([True, *(owner in coalition for owner in owners)])
+        weights = np.zeros_like(problem.moments)
+        normal = (problem.gram + problem.penalty)[np.ix_(used, used)]
+        weights[used] = np.linalg.solve(normal, problem.moments[used])
+        return _residual(weights)
 
-async def mixer_validates(mixer: Partner, scores: Sequence[Array], shared: int) -> None:
-    """`scores` has each partner's, in two scales. The first `shared` of them are shares."""
-    await mixer.gram(np.column_stack([each[0].ravel() for each in scores]), shared)
-    await mixer.shuffle(np.sum([each[1] for each in scores], axis=0) % MODULUS)
-
-
-def member_gains(gram: Array, members: Sequence[str], rows: int) -> dict[str, float]:
-    """Shapley values in the share of the target's variance that coalitions' scores explain.
-
-    `gram` is that of the target, a constant and each member's scores. A member earns nothing
-    unless its scores pass an F-test, alone or added to all the others.
-    """
-    norms = np.sqrt(np.maximum(np.diag(gram), 1))
-    gram = gram / np.outer(norms, norms)
-
-    def unexplained(coalition: Coalition) -> float:
-        used = [1, *(2 + index for index, name in enumerate(members) if name in coalition)]
-        blend = np.linalg.lstsq(gram[np.ix_(used, used)], gram[used, 0], rcond=1e-10)[0]
-        return max(float(gram[0, 0] - gram[0, used] @ blend), 1e-12)
-
-    def freedom(coalition: Coalition) -> int:
-        return max(1, rows - 1 - len(coalition))
+    def loss(coalition: Coalition) -> Array:
+        errors = residual(coalition)
+        return np.array([_inner(gram, errors, errors)])
 
     def helps(name: str, coalition: Coalition) -> bool:
-        fall = unexplained(coalition - {name}) / unexplained(coalition) - 1
-        return bool(fdtrc(1, freedom(coalition), freedom(coalition) * fall) < _CHANCE)
+        """Whether the change that the member makes points along the errors left without it."""
+        before = residual(coalition - {name})
+        change = before - residual(coalition)
+        lengths = _inner(gram, before, before) * _inner(gram, change, change)
+        cosine = _inner(gram, before, change) / np.sqrt(lengths) if lengths > 0 else 0.0
+        statistic = cosine * np.sqrt(freedom / max(1 - cosine**2, 1e-12))
+        return bool(stdtr(freedom, -statistic) < _CHANCE)
 
-    values = shapley_values(members, lambda group: np.array([unexplained(group) / freedom(group)]))
-    whole = unexplained(frozenset()) / freedom(frozenset())
+    whole = float(loss(frozenset())[0]) or 1.0
     return {
         name: max(0.0, float(value[0]) / whole)
         if helps(name, frozenset([name])) or helps(name, frozenset(members))
         else 0.0
-        for name, value in values.items()
+        for name, value in shapley_values(members, loss).items()
     }
+
+
+def _residual(weights: Array) -> Array:
+    """What turns the table of targets and columns into the errors."""
+    return np.vstack([np.eye(weights.shape[1]), -weights])
+
+
+def _inner(gram: Array, one: Array, other: Array) -> float:
+    return float(np.sum(one * (gram @ other)))

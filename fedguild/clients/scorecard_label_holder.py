@@ -12,19 +12,19 @@ from fedguild.clients.align import open_shared, read_own
 from fedguild.clients.parts import hand_over
 from fedguild.clients.regression_holder import Holder, Problem
 from fedguild.clients.regression_shares import column_norm, constant, integers
-from fedguild.clients.regression_validation import holder_validates
+from fedguild.clients.regression_validation import held_out_gram, member_gains
 from fedguild.clients.scorecard_part import ScorecardPart, Totals, save_part
 from fedguild.clients.seat import Seat
 from fedguild.crypto import elgamal
 from fedguild.crypto.lattice import MODULUS
 from fedguild.crypto.product import join, modular_matmul
-from fedguild.data.shared_rows import SharedRows
+from fedguild.crypto.product_matrix import COLUMN_NORM
 from fedguild.errors import ProtocolError
 from fedguild.messages.regression import Trial, checked
 from fedguild.messages.relay import Findings
 from fedguild.messages.scorecard import Catalogue, EncryptedPoints, Selection
 from fedguild.models import scorecard
-from fedguild.models.regression import Targets, allowed_gradients
+from fedguild.models.regression import allowed_gradients
 from fedguild.models.regression_waves import period_for
 from fedguild.models.scorecard import Evidence, Scorecard, ScorecardOptions
 from fedguild.models.scorecard_report import write_report
@@ -44,8 +44,9 @@ async def label_holder(link: Link, seat: Seat[ScorecardOptions]) -> Findings:
     own = [scorecard.count_evidence(link.name, each, training, bad) for each in binnings]
     evidence = [*own, *await _count_at_partners(holder, bad, len(own))]
     scorecard.require_evidence(evidence, options.min_iv)
-    own_bins = [each.bins(training) for each in binnings]
-    card, notes = await _fit(holder, evidence, own_bins, bad, options, seat.rounds)
+    own_bins = [each.bins(rows.features) for each in binnings]
+    problem = await _pose(holder, evidence, [each[rows.train] for each in own_bins], bad)
+    card, notes = await _fit(holder, problem, evidence, seat)
 
     secret_key, public_key = elgamal.new_keys()
     for partner in holder.partners:
@@ -58,7 +59,8 @@ async def label_holder(link: Link, seat: Seat[ScorecardOptions]) -> Findings:
     used = tuple(binnings[index] for index in own_points)
     part = ScorecardPart(used, tuple(own_points.values()), public_key, totals)
 
-    gains, results = await _validate(holder, rows, targets, card, part)
+    held_out = [each[rows.held_out] for each in own_bins]
+    gains, results = await _validate(holder, problem, card, held_out, targets.labels[rows.held_out])
     holder.finish()
     saved = save_part(seat.folder, part, binnings)
     metrics = scorecard.judge(results[:, 1], options.probabilities(results[:, 0]))
@@ -98,9 +100,15 @@ async def _count_at_partners(holder: Holder, bad: Array, own_features: int) -> l
 
 
 async def _look_up(
-    holder: Holder, evidence: list[Evidence], tables: list[Array], rows: int, *, total: bool
-) -> list[Array]:
-    """For each partner, a share of every row's entries in its features' tables, or of their sum."""
+    holder: Holder,
+    evidence: list[Evidence],
+    tables: list[Array],
+    own_bins: list[Array],
+    rows: int,
+    *,
+    total: bool,
+) -> Array:
+    """Each row's entry in each feature's table: a share of it, or of their sum, for a partner."""
     shapes = []
     for partner in holder.partners:
         own = [t for t, each in zip(tables, evidence, strict=True) if each.member == partner]
@@ -109,26 +117,32 @@ async def _look_up(
         holder.send_encrypted(partner, padded[None], use)
         shapes.append((rows,) if total else (rows, len(own)))
     pairs = zip(holder.partners, shapes, strict=True)
-    return [(await holder.open(partner, shape))[0][0] for partner, shape in pairs]
+    shares = [(await holder.open(partner, shape))[0][0] for partner, shape in pairs]
+    return np.column_stack([*map(np.take, tables, own_bins), *shares])
+
+
+def _norm(evidence: list[Evidence]) -> float:
+    """One divisor for all WOE columns, or the mixer would read their strength from the weights."""
+    return max(float(np.sqrt(each.rows @ each.woe**2)) for each in evidence)
+
+
+async def _pose(
+    holder: Holder, evidence: list[Evidence], own_bins: list[Array], bad: Array
+) -> Problem:
+    """The regression on every feature's WOE. Partners' columns are shared with the mixer."""
+    norm, features = _norm(evidence), len(evidence)
+    tables = [integers(each.woe * column_norm(len(bad)) / norm) for each in evidence]
+    columns = await _look_up(holder, evidence, tables, own_bins, len(bad), total=False)
+    problem = await holder.pose(bad[:, None], columns, features - len(own_bins), 1 + features)
+    return replace(problem, penalty=np.diag([0, *[scorecard.PENALTY / norm**2] * features]))
 
 
 async def _fit(
-    holder: Holder,
-    evidence: list[Evidence],
-    own_bins: list[Array],
-    bad: Array,
-    options: ScorecardOptions,
-    rounds: int | None,
+    holder: Holder, everything: Problem, evidence: list[Evidence], seat: Seat[ScorecardOptions]
 ) -> tuple[Scorecard, tuple[str, ...]]:
-    """Share the WOE columns with the mixer, choose among them, and fit a logistic regression."""
-    rows, own = len(bad), len(own_bins)
-    # One norm for all features, or the mixer would read each one's strength from its weight.
-    norm = max(float(np.sqrt(each.rows @ each.woe**2)) for each in evidence)
-    tables = [integers(each.woe * column_norm(rows) / norm) for each in evidence]
-    shares = await _look_up(holder, evidence, tables, rows, total=False)
-    columns = np.column_stack([*map(np.take, tables, own_bins), *shares])
-    everything = await holder.pose(bad[:, None], columns, len(tables) - own, 1 + len(tables))
-
+    """Choose among the features, and fit a logistic regression on those."""
+    options, norm, rows = seat.options, _norm(evidence), len(everything.left)
+    own = len(evidence) - everything.right_width
     correlation = scorecard.correlations(everything.gram)
     chosen = scorecard.select(evidence, correlation, options)
     theirs = chosen[chosen >= own] - own
@@ -139,13 +153,13 @@ async def _fit(
         left=everything.left[:, kept],
         right_width=len(theirs),
         gram=everything.gram[np.ix_(kept, kept)],
-        penalty=np.diag((kept > 0) * scorecard.PENALTY / norm**2),
+        penalty=everything.penalty[np.ix_(kept, kept)],
         moments=everything.moments[kept],
     )
     largest = np.array([constant(rows), *(np.abs(evidence[i].woe).max() / norm for i in chosen)])
     allowed = allowed_gradients(rows, len(chosen) - len(theirs), [max(len(theirs), 1)], 1)
     announce = _Announcer(holder, problem, largest)
-    weights, notes = await holder.descend(problem, announce, min(allowed, rounds or allowed))
+    weights, notes = await holder.descend(problem, announce, min(allowed, seat.rounds or allowed))
     coefficients = dict(zip(chosen.tolist(), (weights[1:, 0] / norm).tolist(), strict=True))
     intercept = float(weights[0, 0]) * constant(rows)
     return Scorecard(evidence, correlation, coefficients, intercept, options), notes
@@ -169,13 +183,20 @@ class _Announcer:
 
 
 async def _validate(
-    holder: Holder, rows: SharedRows, targets: Targets, card: Scorecard, part: ScorecardPart
+    holder: Holder, problem: Problem, card: Scorecard, own_bins: list[Array], bad: Array
 ) -> tuple[dict[str, float], Array]:
     """Each member's gain, and the held-out rows' points and labels in an unknown order."""
     holder.link.progress("validating")
-    own = part.partial(rows.features.take(rows.held_out))
-    tables = [card.points.get(i, np.zeros_like(each.rows)) for i, each in enumerate(card.evidence)]
-    sums = await _look_up(holder, card.evidence, tables, len(own), total=True)
-    shares = [np.stack([each[:, None]] * 2) for each in sums]
-    results = np.column_stack([own, targets.labels[rows.held_out]])
-    return await holder_validates(holder, targets.values[rows.held_out], own, shares, results)
+    evidence, rows = card.evidence, len(bad)
+    # At this scale no column passes the norm that a Gram matrix takes, whatever the rows' bins.
+    scale = COLUMN_NORM / (max(np.abs(each.woe).max() for each in evidence) * np.sqrt(rows))
+    tables = [integers(each.woe * scale) for each in evidence]
+    woe = await _look_up(holder, evidence, tables, own_bins, rows, total=False)
+    tables = [card.points.get(index, np.zeros_like(each)) for index, each in enumerate(tables)]
+    points = await _look_up(holder, evidence, tables, own_bins, rows, total=True)
+
+    gram = await held_out_gram(holder, problem, bad[:, None], [(woe, scale * _norm(evidence))], 1)
+    # A feature that lost to a correlated one still counts: without the other, it would be used.
+    owners = [each.member if each.informative(card.options.min_iv) else None for each in evidence]
+    gains = member_gains(problem, gram, rows, owners, holder.link.members)
+    return gains, await holder.shuffled(np.column_stack([points.sum(1) + card.base_points, bad]))

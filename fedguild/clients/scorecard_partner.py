@@ -13,7 +13,6 @@ import numpy as np
 from fedguild.clients.align import open_shared, read_own
 from fedguild.clients.parts import hand_over
 from fedguild.clients.regression_mixer import Gradients, Partner
-from fedguild.clients.regression_validation import mixer_validates
 from fedguild.clients.scorecard_part import ScorecardPart, save_part
 from fedguild.clients.seat import Seat
 from fedguild.crypto.product import modular_matmul
@@ -60,9 +59,11 @@ async def partner(link: Link, seat: Seat[ScorecardOptions]) -> Findings:
         points.public_key,
     )
 
+    woe = await _look_up(team, in_bin[rows.held_out], summed=(2,))
     sums = await _look_up(team, in_bin[rows.held_out], summed=(1, 2))
     if team.mixes:
-        await mixer_validates(team, [np.stack([each[:, None]] * 2) for each in sums], len(sums))
+        await team.gram(np.hstack(woe), sum(each.shape[1] for each in woe))
+        await team.shuffle(np.sum(sums, axis=0)[:, None])
     saved = save_part(seat.folder, part, binnings)
     await hand_over(link, seat, "scorecard")
     return Findings(files=saved, matched_rows=len(rows.ids))

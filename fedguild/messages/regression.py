@@ -66,6 +66,17 @@ class Penalty:
 
 
 @dataclass(frozen=True)
+class Scale:
+    """The integer that stands for 1 in the member's held-out columns."""
+
+    value: float
+
+    def __post_init__(self) -> None:
+        if not 0 < self.value < np.inf:
+            raise ValueError("a scale must be a positive number")
+
+
+@dataclass(frozen=True)
 class Fitted:
     weights: Array
 

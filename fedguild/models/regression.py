@@ -13,7 +13,6 @@ from fedguild.errors import InputError, RefusalError
 from fedguild.models.parts import Columns, prediction_columns
 from fedguild.wire import Array
 
-FEWEST_ROWS = 20
 ROWS_PER_COLUMN = 6  # a weight carries about 6 bits about the labels, and a label may be 1 bit
 MOST_GRADIENTS = 40
 MOST_LEVERAGE = 0.8
@@ -118,7 +117,8 @@ def allowed_gradients(rows: int, holder: int, partners: Sequence[int], outputs: 
             "text values that recur"
         )
     widest = max(holder, *partners)
-    if rows < (needed := max(FEWEST_ROWS, ROWS_PER_COLUMN * widest)):
+    # A quarter as many rows are held out, and those must be twice their Gram matrix's equations.
+    if rows < (needed := max(ROWS_PER_COLUMN * widest, 8 * (holder + outputs + 1))):
         raise RefusalError(
             f"too few rows: with {rows} shared training rows, a member with {widest} columns could "
             f"solve for the labels or for another's values. Bring at least {needed} training "

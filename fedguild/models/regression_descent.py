@@ -5,12 +5,10 @@ It never needs the loss. The first column is the constant.
 """
 
 import numpy as np
+from scipy.special import entr
 
 from fedguild.wire import Array
 
-# A weight's standard error is at least 2 over its column's norm, so this grid costs no accuracy,
-# and a weight on it carries few bits about the labels.
-GRID = 1 / 8
 _SETTLED = 0.02  # the gain in log-likelihood that is not worth another gradient
 _WIDEST_SCORES = 32.0  # a root mean square; the cost of a gradient grows with it
 
@@ -18,13 +16,16 @@ _WIDEST_SCORES = 32.0  # a root mean square; the cost of a gradient grows with i
 class Descent:
     """One class against the rest. Evaluate the gradient at `weights` until `settled`."""
 
-    def __init__(self, gram: Array, penalty: Array, moments: Array, rows: int) -> None:
-        """`moments` is `columns.T @ labels`, which gives the first gradient for free."""
+    def __init__(self, gram: Array, penalty: Array, moments: Array, rows: int, shown: int) -> None:
+        """`moments` is `columns.T @ labels`, which gives the first gradient for free.
+
+        `shown` is the most weights that any one other member gets to see.
+        """
         self._gram, self._penalty, self._rows = gram, penalty, rows
-        self._grid = GRID / np.sqrt(np.diag(gram + penalty))
         self._history: list[tuple[Array, Array]] = []
         constant = np.sqrt(gram[0, 0] / rows)
         rate = np.clip(moments[0] / constant, 0.5, rows - 0.5) / rows
+        self._grid = _grid(rate, rows, shown) / np.sqrt(np.diag(gram + penalty))
         self._curvature = rate * (1 - rate)
         self._point = np.zeros(len(gram))
         self._point[0] = np.log(rate / (1 - rate)) / constant
@@ -69,3 +70,12 @@ class Descent:
     def _spread(self, weights: Array) -> float:
         """The root mean square of the scores that these weights give."""
         return float(np.sqrt(max(weights @ self._gram @ weights, 0) / self._rows))
+
+
+def _grid(rate: float, rows: int, shown: int) -> float:
+    """What a unit column's weight is rounded to, so that weights carry half the labels' bits.
+
+    Chance moves such a weight over a range of about 8. Fewer than 6 bits would cost accuracy.
+    """
+    label_bits = rows * (entr(rate) + entr(1 - rate)) / np.log(2)
+    return float(8 / 2 ** np.clip(np.floor(label_bits / (2 * shown)), 6, 30))

@@ -9,9 +9,13 @@ import numpy as np
 
 from fedguild.wire import Array
 
-WAVE_SCALE = 2**11
 _MARGIN = 10.0  # from the largest score to where the series turns back
 _TOP_FREQUENCY = 3.0  # with the margin, leaves an error of about 1e-4
+
+
+def wave_scale(rows: int) -> int:
+    """The integer that stands for 1. Many rows average the rounding out, and need the bits."""
+    return 2**13 if rows <= 2**13 else 2**11
 
 
 def period_for(largest_score: float) -> float:
@@ -26,7 +30,7 @@ def waves(phases: Array, period: float, *, first: bool) -> Array:
     """Integers, terms along a new first axis. Of the two sides, exactly one is `first`."""
     harmonics = np.arange(1, term_count(period), 2)
     step = 4 * np.pi / period
-    amplitudes = WAVE_SCALE * np.sqrt(step / np.sinh(np.pi * step * harmonics / 2))
+    amplitudes = wave_scale(len(phases)) * np.sqrt(step / np.sinh(np.pi * step * harmonics / 2))
     terms = np.empty((len(harmonics), 2, *phases.shape), np.int16)
     for pair, harmonic, amplitude in zip(terms, harmonics, amplitudes, strict=True):
         angles = 2 * np.pi * harmonic * phases
