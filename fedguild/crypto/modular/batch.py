@@ -12,6 +12,7 @@ from fedguild.crypto.modular.ring import (
     Index,
     Numbers,
     Ring,
+    Table,
     from_integers,
     to_integers,
     width_of,
@@ -43,14 +44,14 @@ def power(modulus: int, bases: Numbers, exponent: int) -> Numbers:
 def fixed_base(modulus: int, base: int, exponents: Numbers) -> Numbers:
     """One base to many powers: a table look-up and a multiplication for each digit."""
     count, bits = len(exponents), 8 * exponents.shape[1]
-    window = 4 if count < 64 else 8 if count < 2048 else 10  # larger tables need more uses to pay
+    window = 4 if count < 64 else 8 if count < 4096 else 10  # larger tables need more uses to pay
     places = -(-bits // window)
     ring = ring_for(modulus, places * count)
     table = _power_table(ring, modulus, base, window, places)
     offsets = np.arange(places) << window
     results = np.empty((count, width_of(modulus)), np.uint8)
     for part in _chunks(count, places):
-        results[part] = ring.leave(ring.products(table, _digits(exponents[part], window) + offsets))
+        results[part] = ring.leave(table(_digits(exponents[part], window) + offsets))
     return results
 
 
@@ -121,7 +122,7 @@ def _digits(numbers: Numbers, window: int) -> Index:
 
 
 @lru_cache(maxsize=6)
-def _power_table(ring: Ring, modulus: int, base: int, window: int, places: int) -> Elements:
+def _power_table(ring: Ring, modulus: int, base: int, window: int, places: int) -> Table:
     """Entry `place << window | digit` is `base ** (digit << place * window)`."""
     squares = [gmpy2.mpz(base) % modulus]
     for _ in range(window * places - 1):
@@ -134,7 +135,7 @@ def _power_table(ring: Ring, modulus: int, base: int, window: int, places: int) 
         lower = starts + np.arange(1, 1 << bit)
         pairs = np.stack(np.broadcast_arrays(lower, starts + (1 << bit)), axis=-1)
         table[lower.ravel() + (1 << bit)] = ring.products(table, pairs.reshape(-1, 2))
-    return table
+    return ring.tabulate(table)
 
 
 def _group_products(

@@ -1,7 +1,8 @@
 """The backend for every processor: GMP, through gmpy2."""
 
 from collections.abc import Callable
-from itertools import chain
+from functools import partial
+from itertools import accumulate, chain
 
 import gmpy2
 import numpy as np
@@ -10,6 +11,7 @@ from fedguild.crypto.modular.ring import (
     Elements,
     Index,
     Numbers,
+    Table,
     from_integers,
     to_integers,
     width_of,
@@ -46,12 +48,41 @@ class PortableRing:
 
         return _on_all_cores(multiply_rows, len(index), index.shape[1])
 
+    def tabulate(self, elements: Elements) -> Table:
+        """Modulo n**2, write each element as a * (1 + b * n) with a and b below n.
+
+        A product then multiplies the a's, which are half as long, and merely adds the b's.
+        """
+        n, remainder = gmpy2.isqrt_rem(self._modulus)
+        if remainder or (inverses := _inverses(short := elements % n, n)) is None:
+            return partial(self.products, elements)
+        logarithms = elements // n * inverses % n
+
+        def products(index: Index) -> Elements:
+            sums = np.fromiter((sum(logarithms[row]) for row in index), object)
+            results: Elements = self.products(short, index) * (sums % n * n + 1) % self._modulus
+            return results
+
+        return products
+
     def power(self, elements: Elements, exponent: int) -> Elements:
         return _on_all_cores(
             lambda part: gmpy2.powmod_base_list(elements[part].tolist(), exponent, self._modulus),
             len(elements),
             exponent.bit_length(),
         )
+
+
+def _inverses(elements: Elements, modulus: int) -> Elements | None:
+    """Montgomery's trick: one inversion for all. None if any element has no inverse."""
+    *prefixes, total = accumulate(elements, lambda a, b: a * b % modulus, initial=1)
+    if gmpy2.gcd(total, modulus) != 1:
+        return None
+    inverses, remaining = np.empty(len(elements), object), gmpy2.invert(total, modulus)
+    for at in reversed(range(len(elements))):
+        inverses[at] = remaining * prefixes[at] % modulus
+        remaining = remaining * elements[at] % modulus
+    return inverses
 
 
 def _on_all_cores(work: Callable[[slice], list[int]], count: int, cost_each: int) -> Elements:

@@ -1,6 +1,6 @@
 """What a backend provides, and the form in which batches enter and leave it."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -14,6 +14,7 @@ Elements: TypeAlias = NDArray[Any]
 """A backend's own form of a batch, with one number at each position of the first axis."""
 
 Index: TypeAlias = NDArray[np.int64]
+Table: TypeAlias = Callable[[Index], Elements]
 
 
 class Ring(Hashable, Protocol):
@@ -27,6 +28,9 @@ class Ring(Hashable, Protocol):
 
     def products(self, elements: Elements, index: Index) -> Elements:
         """For each row of `index`, the product of the elements that it lists."""
+
+    def tabulate(self, elements: Elements) -> Table:
+        """`products` of these elements, prepared for using each of them many times."""
 
     def power(self, elements: Elements, exponent: int) -> Elements:
         """Every element to the same positive power."""

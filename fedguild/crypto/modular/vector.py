@@ -1,11 +1,12 @@
 """The backend for processors with AVX-512 IFMA. Importing it loads numba."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from fedguild.crypto.modular import montgomery
-from fedguild.crypto.modular.ring import Elements, Index, Numbers, from_integers, width_of
+from fedguild.crypto.modular.ring import Elements, Index, Numbers, Table, from_integers, width_of
 from fedguild.crypto.modular.tiles import LANES, LIMB_BITS, VECTOR_BYTES
 from fedguild.crypto.parallel import map_slices
 from fedguild.wire import Array
@@ -49,6 +50,9 @@ class VectorRing:
         elements = self._contiguous(elements)
         addresses = _addresses(elements, index)
         return self._run(montgomery.products, addresses, index.shape[1], montgomery.FIRST_FACTOR)
+
+    def tabulate(self, elements: Elements) -> Table:
+        return partial(self.products, elements)
 
     def power(self, elements: Elements, exponent: int) -> Elements:
         elements, steps = self._contiguous(elements), montgomery.power_steps(exponent)

@@ -72,10 +72,11 @@ def test_power(case, exponent):
     assert to_integers(result) == [pow(value, exponent, modulus) for value in values]
 
 
-@pytest.mark.parametrize("count", [0, 3, 70, 2100])
-def test_fixed_base_with_each_size_of_table(count, monkeypatch):
+@pytest.mark.parametrize("count", [0, 3, 70, 4100])
+@pytest.mark.parametrize("modulus", [2**521 - 1, (2**127 - 1) ** 2, (3 * 2**127 - 3) ** 2])
+def test_fixed_base_with_each_size_of_table(modulus, count, monkeypatch):
     monkeypatch.setattr(batch, "_INDEX_LIMIT", 5000)
-    modulus, source = 2**521 - 1, random.Random(count)
+    source = random.Random(count)
     exponents = [0, 2**56 - 1, *(source.getrandbits(56) for _ in range(count))][:count]
     result = batch.fixed_base(modulus, 3**400, from_integers(exponents, 7))
     assert to_integers(result) == [pow(3**400, exponent, modulus) for exponent in exponents]
