@@ -41,13 +41,16 @@ def measured() -> Iterator[Measurement]:
     report, cpu, wall = Measurement(), _cpu_seconds(), time.perf_counter()
     yield report
     report.cpu_seconds, report.wall_seconds = _cpu_seconds() - cpu, time.perf_counter() - wall
-    unit = 1 if sys.platform == "darwin" else 1024
-    report.peak_bytes = max(usage.ru_maxrss for usage in _usages()) * unit
+    report.peak_bytes = _peak_bytes()
+
+
+def _peak_bytes() -> int:
+    if sys.platform != "linux":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # Linux's ru_maxrss starts at the size of the parent process.
+    return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
 
 
 def _cpu_seconds() -> float:
-    return sum(usage.ru_utime + usage.ru_stime for usage in _usages())
-
-
-def _usages() -> list[resource.struct_rusage]:
-    return [resource.getrusage(who) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)]
+    usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return sum(usage.ru_utime + usage.ru_stime for usage in usages)
