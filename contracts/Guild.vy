@@ -12,6 +12,8 @@ from ethereum.ercs import IERC20
 
 MAX_SEATS: constant(uint256) = 1024
 SEAT_WORDS: constant(uint256) = 4  # a set of seats is a bitmap of MAX_SEATS bits
+# Two thirds of MAX_SEATS. Every round pays for memory up to this bound, however few sign.
+MAX_QUORUM: constant(uint256) = 683
 MAX_BATCH: constant(uint256) = 128
 MAX_DETAILS: constant(uint256) = 9728
 WHOLE: constant(uint256) = 10**9  # all shares together
@@ -82,7 +84,7 @@ event Recorded:
     flagged: bool
     marks: Bytes[4 * MAX_SEATS]
     details: Bytes[MAX_DETAILS]
-    signatures: DynArray[bytes32[2], MAX_SEATS]
+    signatures: DynArray[bytes32[2], MAX_QUORUM]
 
 
 event Deposited:
@@ -261,6 +263,7 @@ def open_run(
     """
     assert self.seats >= FOUNDING_SEATS, "the founders are not all seated"
     assert len(accounts) // 2 < quorum and quorum <= len(accounts), "a quorum is a majority"
+    assert quorum <= MAX_QUORUM, "a quorum is at most 683"
     assert base_share <= WHOLE, "the base share is at most the whole"
     run: bytes32 = keccak256(abi_encode(identifier, keccak256(task), base_share, quorum))
     signers: uint256[SEAT_WORDS] = empty(uint256[SEAT_WORDS])
@@ -296,7 +299,7 @@ def record(
     flagged: bool,
     marks: Bytes[4 * MAX_SEATS],
     details: Bytes[MAX_DETAILS],
-    signatures: DynArray[bytes32[2], MAX_SEATS],
+    signatures: DynArray[bytes32[2], MAX_QUORUM],
 ):
     """
     @notice Append a round that a quorum has signed; a repeat of the latest round does nothing.

@@ -33,17 +33,27 @@ class Account:
 
 
 def create_account(home: Path) -> str:
-    """Make a keystore in `home` unless it has one, and return its address."""
-    home.mkdir(parents=True, exist_ok=True)
-    with _lock(home):
-        if not (home / KEYSTORE).exists():
-            files.write_bytes(home / KEYSTORE, _new_keystore(home), secret=True)
+    """Make a keystore in `home` unless it has or is one, and return its address."""
+    if not home.is_file():
+        home.mkdir(parents=True, exist_ok=True)
+        with _lock(home):
+            if not (home / KEYSTORE).exists():
+                files.write_bytes(home / KEYSTORE, _new_keystore(home), secret=True)
     return load_account(home).address
+
+
+def link_account(source: Path, home: Path) -> None:
+    """Let `home` sign with the keystore in the folder `source`, without copying the key."""
+    load_account(source)
+    home.mkdir(parents=True, exist_ok=True)
+    if not (home / KEYSTORE).exists():
+        (home / KEYSTORE).unlink(missing_ok=True)  # a link whose target has moved
+        (home / KEYSTORE).symlink_to((source / KEYSTORE).resolve())
 
 
 def load_account(place: Path) -> Account:
     """Unlock a keystore, given its file or its folder."""
-    path = place / KEYSTORE if place.is_dir() else place
+    path = (place / KEYSTORE if place.is_dir() else place).resolve()
     password_file = path.with_name(PASSWORD_FILE)
     try:
         with path.open("rb") as file:

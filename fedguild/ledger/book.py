@@ -21,6 +21,8 @@ from fedguild.ledger.chain import Chain, ChainError, RevertError
 from fedguild.ledger.guild import Guild
 from fedguild.ledger.history import History
 from fedguild.ledger.records import (
+    MAX_QUORUM,
+    MAX_SEATS,
     NO_ROUND,
     WHOLE,
     Domain,
@@ -51,21 +53,22 @@ class LedgerCover:
 
 def found_guild(url: str, account: Path, members: Mapping[str, str]) -> Domain:
     """Deploy a contract for many runs. A missing embedded chain is created, and so is its payer."""
-    if not is_url(url) and not account.is_file():
+    if not is_url(url):
         create_account(account)
     payer = load_account(account)
     return Guild.deploy(Chain(url, patron=payer.address), payer, members).domain
 
 
 class Book:
-    def __init__(self, run_folder: Path) -> None:
-        """The ledger of an existing run."""
+    def __init__(self, run_folder: Path, url: str | None = None) -> None:
+        """The ledger of an existing run, optionally through another URL of its chain."""
         self.folder = run_folder / LEDGER_FOLDER
         if not (self.folder / "cover").is_file():
             raise InputError(f"{run_folder} is not a run folder with a ledger")
         cover = files.load(self.folder / "cover", LedgerCover)
         self.terms = cover.terms
-        self.url, self.payer_home = _places(self.folder, cover.url, cover.account)
+        usual_url, self.payer_home = _places(self.folder, cover.url, cover.account)
+        self.url = url or usual_url
         self._retry_at = 0.0
 
     @staticmethod
@@ -96,7 +99,7 @@ class Book:
 
     @functools.cached_property
     def guild(self) -> Guild:
-        return Guild.at(Chain(self.url), self.terms.domain.contract)
+        return Guild.of(Chain(self.url), self.terms.domain)
 
     def propose(self, outcome: Outcome, previous: SignedRound | None) -> Proposal:
         return Proposal(outcome, previous)
@@ -143,7 +146,7 @@ class Book:
             except RevertError:
                 # Another writer was faster, or one of those signers has since left the guild.
                 if self._recorded() < index:
-                    self.guild.record(self._payer, entry, signatures)
+                    self.guild.record(self._payer, entry, signatures[:MAX_QUORUM])
 
     def contributions(self) -> dict[str, float]:
         """The shares after the latest round; equal shares before the first."""
@@ -188,8 +191,9 @@ def _open_run(
 ) -> Terms:
     majority = len(accounts) // 2 + 1
     quorum = majority if settings.quorum is None else settings.quorum
-    if not majority <= quorum <= len(accounts):
-        raise InputError(f"[ledger] quorum must be from {majority} to {len(accounts)}, a majority")
+    most = min(len(accounts), MAX_QUORUM)
+    if len(accounts) <= MAX_SEATS and not majority <= quorum <= most:
+        raise InputError(f"[ledger] quorum must be a majority: from {majority} to {most}")
     url, payer_home = _places(folder, settings.url, settings.account)
     if settings.contract is None:
         domain = found_guild(url, payer_home, accounts)

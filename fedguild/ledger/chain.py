@@ -48,12 +48,10 @@ class Chain:
         except ContractLogicError as error:
             reason = str(error.message).removeprefix("execution reverted").strip(": ")
             raise RevertError(f"the contract refused: {reason or 'no reason given'}") from error
-        except TimeExhausted as error:
-            raise ChainError(f"{self.label} has the transaction but has not mined it") from error
         except Web3RPCError as error:
             answer = (error.rpc_response or {}).get("error")
             text = answer.get("message") if isinstance(answer, dict) else answer
-            raise ChainError(f"the chain at {self.label} answered: {text}") from error
+            raise ChainError(f"the chain at {self.label} answered: {text!r:.300}") from error
         except (OSError, ValueError, Web3Exception, DecodingError) as error:
             cause = type(error).__name__ if is_url(self.url) else error
             raise ChainError(f"cannot use the chain at {self.label} ({cause})") from error
@@ -66,6 +64,10 @@ class Chain:
     def latest_block(self) -> int:
         with self.asking():
             return self.web3.eth.block_number
+
+    def balance(self, address: str) -> int:
+        with self.asking():
+            return self.web3.eth.get_balance(Web3.to_checksum_address(address))
 
     def call(self, to: str, data: bytes, block: int | None = None) -> bytes:
         with self.asking():
@@ -89,7 +91,13 @@ class Chain:
             }
             signed = eth_account.Account.sign_transaction(fields, account.key)
             sent = eth.send_raw_transaction(signed.raw_transaction)
-            receipt = eth.wait_for_transaction_receipt(sent, MINING_SECONDS)
+            try:
+                receipt = eth.wait_for_transaction_receipt(sent, MINING_SECONDS)
+            except (TimeExhausted, OSError, Web3RPCError) as error:
+                raise ChainError(
+                    f"transaction {sent.to_0x_hex()} was sent to {self.label}, but is not "
+                    "confirmed: look it up before paying again"
+                ) from error
         if not receipt["status"]:
             raise RevertError(f"transaction {sent.to_0x_hex()} was mined, but failed")
         return receipt

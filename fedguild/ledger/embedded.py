@@ -17,7 +17,7 @@ from eth.db.atomic import AtomicDB
 from eth.db.backends.base import BaseDB
 from eth.vm.forks import PragueVM
 from eth.vm.spoof import SpoofTransaction
-from eth_utils import ValidationError
+from eth_utils.exceptions import ValidationError
 from web3.providers import BaseProvider
 from web3.types import RPCEndpoint, RPCResponse
 

@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import coincurve
 from Crypto.Hash import keccak as keccak_hash
@@ -25,8 +26,17 @@ DETAILS_VERSION = 1
 MAX_METHOD_BYTES = 32
 MAX_SCORE = 1e100  # no sum of scores can overflow
 
-# Version, method, epsilon, quality, participants as a bitmap, scores, and the totals' hash.
-Details = tuple[int, str, float | None, float | None, bytes, list[float], bytes]
+
+class Details(NamedTuple):
+    """What the contract logs without reading it, as a MessagePack array."""
+
+    version: int
+    method: str
+    epsilon: float | None
+    quality: float | None
+    participants: bytes  # a bitmap over the run's members
+    scores: list[float]
+    totals_hash: bytes
 
 
 @dataclass(frozen=True)
@@ -103,7 +113,7 @@ def entry_of(terms: Terms, round_: Round) -> Entry:
     outcome, names = round_.outcome, [seat.name for seat in terms.seats]
     present = set(outcome.participants)
     bitmap = sum(1 << position for position, name in enumerate(names) if name in present)
-    details: Details = (
+    details = Details(
         DETAILS_VERSION,
         outcome.method,
         _finite(outcome.epsilon),

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import json
+import re
 import secrets
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -40,8 +41,14 @@ def call_data(signature: str, *arguments: object) -> bytes:
     )
 
 
+def plain_text(raw: bytes) -> str:
+    """Text from the chain, which anyone may have written, without what could steer a terminal."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", "\ufffd", raw.decode(errors="replace"))
+
+
 def check_name(name: str) -> str:
-    if not 0 < len(name.encode()) <= MAX_NAME_BYTES or not name.isprintable():
+    raw = name.encode(errors="replace")
+    if not 0 < len(raw) <= MAX_NAME_BYTES or plain_text(raw) != name:
         raise InputError(f"{name[:80]!r}: a member's name is 1 to {MAX_NAME_BYTES} bytes of text")
     return name
 
@@ -78,6 +85,14 @@ class Guild:
             answer = b""
         if answer != FORMAT.to_bytes(32):
             raise InputError(f"there is no fedguild contract at {address} on {chain.label}")
+        return guild
+
+    @staticmethod
+    def of(chain: Chain, domain: Domain) -> "Guild":
+        """The very contract that a run's signatures are for."""
+        guild = Guild.at(chain, domain.contract)
+        if guild.domain != domain:
+            raise InputError(f"{chain.label} is not the chain on which the run was recorded")
         return guild
 
     @functools.cached_property

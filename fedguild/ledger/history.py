@@ -8,8 +8,8 @@ from eth_utils.address import to_checksum_address
 from fedguild.errors import InputError
 from fedguild.files import nearest
 from fedguild.ledger.chain import ChainError
-from fedguild.ledger.entries import Entry
-from fedguild.ledger.guild import Guild
+from fedguild.ledger.entries import Entry, run_key, signer
+from fedguild.ledger.guild import Guild, plain_text
 from fedguild.ledger.records import Seat, Terms
 from fedguild.ledger.shares import split
 
@@ -27,6 +27,10 @@ class Recorded:
     entry: Entry
     signatures: list[bytes]
     signers: dict[str, str]  # who could sign at the time: names by lower-case account
+
+    def signed_by(self, digest: bytes) -> set[str]:
+        accounts = {signer(digest, signature) for signature in self.signatures}
+        return {name for account, name in self.signers.items() if account in accounts}
 
 
 @dataclass
@@ -74,13 +78,28 @@ class History:
             raise InputError(f"the contract has no member {name!r}; {nearest(name, by_name)}")
         return by_name[name]
 
+    def run(self, prefix: str | None) -> Run:
+        """The run whose key starts so; without a prefix, the only run that has rounds."""
+        start = (prefix or "").lower().removeprefix("0x")
+        runs = [run for run in self.runs.values() if run.rounds]
+        found = [run for run in runs if run.key.hex().startswith(start)]
+        if len(found) != 1:
+            known = ", ".join(f"0x{run.key.hex()[:16]} ({run.terms.task})" for run in runs[-20:])
+            raise InputError(f"choose one run with --run; the contract has: {known or 'none'}")
+        return found[0]
+
+    def run_of(self, terms: Terms) -> Run:
+        if (run := self.runs.get(run_key(terms))) is None:
+            raise InputError(f"the contract {self.guild.address} has no run with these terms")
+        return run
+
     def holder(self, account: str) -> Member:
         if account.lower() not in self._seats:
             raise InputError(f"the account {account} has no seat in this contract")
         return self.members[self._seats[account.lower()]]
 
     def _on_enrolled(self, seat: int, account: str, name: bytes) -> None:
-        text = name.decode(errors="replace")
+        text = plain_text(name)
         while any(member.name == text for member in self.members):
             text += f" ({seat})"  # the contract does not keep names apart
         self.members.append(Member(seat, text, account))
@@ -104,7 +123,7 @@ class History:
     ) -> None:
         members = (self.members[self._seats[account.lower()]] for account in accounts)
         seats = tuple(Seat(member.seat, member.name, member.account) for member in members)
-        terms = Terms(self.guild.domain, identifier, task.decode(errors="replace"), seats, **rules)
+        terms = Terms(self.guild.domain, identifier, plain_text(task), seats, **rules)
         self.runs[run] = Run(run, terms)
 
     def _on_recorded(self, signatures: list[tuple[bytes, bytes]], **fields: Any) -> None:

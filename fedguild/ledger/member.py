@@ -15,6 +15,7 @@ from fedguild.ledger import entries
 from fedguild.ledger.accounts import Account, load_account
 from fedguild.ledger.records import MAX_SEATS, WHOLE, Pin, Proposal, Round, Terms
 
+MEMBERS_FOLDER = "members"
 RECEIPTS = "receipts"
 TERMS_FILE = "terms"
 
@@ -27,6 +28,7 @@ class Receipt:
     index: int
     previous: bytes
     digest: bytes
+    files: dict[str, str]  # its own model files, by their path in its folder
 
 
 def sign_round(
@@ -38,15 +40,22 @@ def sign_round(
     if pin is not None:
         _check_pin(terms, pin)
     round_ = entries.next_round(terms, proposal)
-    shelf = folder / RECEIPTS / entries.run_key(terms).hex()[:16]
+    shelf = shelf_of(folder, terms)
     _check_history(shelf, terms, proposal, round_)
 
     digest = entries.digest_of(terms, round_)
     if not (shelf / TERMS_FILE).exists():
         files.store(shelf / TERMS_FILE, terms)
-    receipt = Receipt(name, round_.index, round_.previous, digest)
+    prefix, listed = f"{MEMBERS_FOLDER}/{name}/", proposal.outcome.files
+    own = {path.removeprefix(prefix): listed[path] for path in listed if path.startswith(prefix)}
+    receipt = Receipt(name, round_.index, round_.previous, digest, own)
     files.store(_receipt_path(shelf, round_.index, digest), receipt)
     return entries.sign(account.key, digest)
+
+
+def shelf_of(folder: Path, terms: Terms) -> Path:
+    """Where a member's folder keeps the receipts of one run."""
+    return folder / RECEIPTS / entries.run_key(terms).hex()[:16]
 
 
 def read_receipts(shelf: Path) -> list[Receipt]:

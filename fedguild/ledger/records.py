@@ -7,6 +7,7 @@ from pathlib import Path
 
 WHOLE = 10**9  # shares are whole numbers that add up to this
 MAX_SEATS = 1024
+MAX_QUORUM = 683
 MAX_NAME_BYTES = 64
 NO_ROUND = bytes(32)  # what the first round follows
 
@@ -23,6 +24,7 @@ class LedgerSettings:
     url: str | None = None  # by default, an embedded chain in the run folder
     contract: str | None = None  # by default, a new contract for this run
     account: str | None = None  # folder of the keystore that pays for gas
+    keystores: str | None = None  # for a run on one machine: has a keystore folder per member
     base_share: float = 0.2
     quorum: int | None = None  # by default, a majority of the run's members
 
@@ -38,12 +40,14 @@ class LedgerSettings:
 
     def relative_to(self, folder: Path) -> "LedgerSettings":
         """These settings, with their paths read from the folder of the file that held them."""
-        url, account = self.url, self.account
-        if url is not None and not is_url(url):
-            url = str((folder / Path(url).expanduser()).resolve())
-        if account is not None:
-            account = str((folder / Path(account).expanduser()).resolve())
-        return dataclasses.replace(self, url=url, account=account)
+
+        def resolve(place: str | None) -> str | None:
+            if place is None or is_url(place):
+                return place
+            return str((folder / Path(place).expanduser()).resolve())
+
+        url, account, keystores = map(resolve, (self.url, self.account, self.keystores))
+        return dataclasses.replace(self, url=url, account=account, keystores=keystores)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,264 @@
+"""The ledger commands: the contract, its members, its money and its audit."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fedguild.cli.report import RunKey, Target, Url
+from fedguild.errors import InputError
+
+if TYPE_CHECKING:
+    from fedguild.ledger.accounts import Account
+    from fedguild.ledger.places import Place
+
+app = typer.Typer(help="The contract: members, deposits, claims and audits.", no_args_is_help=True)
+
+Keystore = Annotated[
+    Path | None, typer.Option("--account", help="A keystore, or the folder that holds it.")
+]
+MemberName = Annotated[
+    str | None, typer.Option("--member", help="A member whose keystore is in the run folder.")
+]
+Token = Annotated[str | None, typer.Option(help="An ERC-20 token's address; ether by default.")]
+
+
+@app.command()
+def account(folder: Path) -> None:
+    """Print the address of the keystore in a folder, creating one if there is none."""
+    from fedguild.ledger.accounts import create_account
+
+    typer.echo(create_account(folder))
+
+
+@app.command()
+def deploy(
+    members: Annotated[
+        list[str],
+        typer.Argument(help="NAME=ADDRESS, or NAME alone to create its keystore under --out."),
+    ],
+    out: Annotated[Path, typer.Option(help="For new keystores and the chain.")] = Path("guild"),
+    url: Url = None,
+    account: Keystore = None,
+) -> None:
+    """Deploy a contract for many runs, and print the table that a job file needs to use it."""
+    import tomli_w
+
+    from fedguild.ledger.accounts import create_account, parse_address
+    from fedguild.ledger.book import CHAIN_FILE, found_guild
+    from fedguild.ledger.guild import check_name
+    from fedguild.ledger.records import is_url
+
+    url = url or str(out / CHAIN_FILE)
+    if is_url(url) and account is None:
+        raise InputError("name the keystore that pays for gas, with --account")
+    table = {"url": url if is_url(url) else str(Path(url).resolve())}
+    accounts = {}
+    for item in members:
+        name, given, address = item.rpartition("=") if "=" in item else (item, "", "")
+        if check_name(name) in accounts:
+            raise InputError(f"{name} is named twice")
+        if not given:
+            if Path(name).name != name or name == "..":
+                raise InputError(f"{name!r} cannot name a folder; give it as NAME=ADDRESS")
+            table["keystores"] = str((out / "members").resolve())
+            address = create_account(out / "members" / name)
+        accounts[name] = parse_address(address)
+    table["contract"] = found_guild(url, account or Path(url).parent, accounts).contract
+    if account is not None:
+        table["account"] = str(account.resolve())
+    typer.echo("Deployed. Put this in each job file:", err=True)
+    typer.echo(tomli_w.dumps({"ledger": table}), nl=False)
+
+
+@app.command()
+def members(target: Target, url: Url = None) -> None:
+    """List the contract's members and their accounts."""
+    from fedguild.ledger.places import Place
+
+    for member in Place.find(target, url).history.members:
+        typer.echo(f"{member.account}  {member.name}{'' if member.active else '  (left)'}")
+
+
+@app.command()
+def enrol(
+    target: Target,
+    name: str,
+    address: str,
+    url: Url = None,
+    member: MemberName = None,
+    account: Keystore = None,
+) -> None:
+    """Vote to admit a member. It joins once a majority has voted alike."""
+    from fedguild.ledger.accounts import parse_address
+    from fedguild.ledger.guild import check_name
+
+    place, voter = _acting(target, url, member, account)
+    if any(name == known.name for known in place.history.members):
+        raise InputError(f"the contract already has a member {name!r}")
+    motion = "vote_to_enrol", parse_address(address), check_name(name)
+    _vote(place, voter, f"{name} is enrolled", *motion)
+
+
+@app.command()
+def remove(
+    target: Target, name: str, url: Url = None, member: MemberName = None, account: Keystore = None
+) -> None:
+    """Vote to remove a member. It keeps its shares of recorded rounds."""
+    place, voter = _acting(target, url, member, account)
+    _vote(place, voter, f"{name} is removed", "vote_to_remove", place.history.member(name).seat)
+
+
+@app.command()
+def leave(
+    target: Target, url: Url = None, member: MemberName = None, account: Keystore = None
+) -> None:
+    """Leave for good. The member keeps its shares of recorded rounds."""
+    place, leaver = _acting(target, url, member, account)
+    place.guild.send(leaver, "leave")
+    typer.echo(f"{leaver.address} has left")
+
+
+@app.command()
+def rotate(
+    target: Target,
+    to: Annotated[Path, typer.Option(help="The new keystore; created if there is none.")],
+    url: Url = None,
+    member: MemberName = None,
+    account: Keystore = None,
+) -> None:
+    """Move a member's seat, with all that it has earned, to a new key."""
+    from fedguild.ledger.accounts import create_account
+
+    place, holder = _acting(target, url, member, account)
+    # Taking a keystore, not an address, proves that the new key exists and can be unlocked.
+    address = create_account(to)
+    place.guild.send(holder, "rotate", address)
+    typer.echo(f"The seat has moved to {address}, whose keystore is {to}")
+
+
+@app.command()
+def deposit(
+    target: Target,
+    amount: Annotated[str, typer.Argument(help="In ether or whole tokens, such as 2.5.")],
+    token: Token = None,
+    run: RunKey = None,
+    url: Url = None,
+    account: Keystore = None,
+) -> None:
+    """Pay for a run's model. The run's shares at this moment split the money."""
+    from fedguild.ledger import payouts
+    from fedguild.ledger.places import Place
+
+    place = Place.find(target, url)
+    asset = payouts.asset_at(place.guild.chain, token)
+    units, payer = asset.parse(amount), place.payer(account)
+    if place.book is not None:
+        place.book.flush()  # or stale shares would split the deposit
+    key = place.run(run).key
+    arrived = payouts.deposit(place.guild, payer, key, units, asset)
+    typer.echo(f"Deposited {asset.format(arrived)} {asset.name} for run 0x{key.hex()[:16]}")
+
+
+@app.command()
+def claim(
+    target: Target,
+    member: MemberName = None,
+    account: Keystore = None,
+    token: Token = None,
+    to: Annotated[str | None, typer.Option(help="Pay this address, not the member's.")] = None,
+    url: Url = None,
+) -> None:
+    """Withdraw what a member has earned from all runs."""
+    from fedguild.ledger import payouts
+
+    place, holder = _acting(target, url, member, account)
+    history, chain = place.history, place.guild.chain
+    asset, claimant = payouts.asset_at(chain, token), history.holder(holder.address)
+    if amount := payouts.claim(history, holder, to, asset):
+        payee = to or holder.address
+        typer.echo(f"{claimant.name} claimed {asset.format(amount)} {asset.name}, paid to {payee}")
+    else:
+        typer.echo(f"{claimant.name} has no {asset.name} to claim")
+    # Anyone can deposit any token, and its code runs at the claimant's cost: so only on request.
+    for other, parts in payouts.waiting(history, claimant.seat).items():
+        if other != asset.token:
+            found = payouts.asset_at(chain, other)
+            how = "without --token" if found == payouts.ETHER else f"with --token {other}"
+            typer.echo(f"Also waiting: {found.format(sum(parts.values()))} {found.name}, {how}")
+
+
+@app.command()
+def allot(
+    target: Target,
+    token: Token = None,
+    run: RunKey = None,
+    url: Url = None,
+    member: MemberName = None,
+    account: Keystore = None,
+) -> None:
+    """Vote to give a run the funds that were sent to the contract without a deposit."""
+    from fedguild.ledger.payouts import asset_at
+
+    place, voter = _acting(target, url, member, account)
+    motion = "vote_to_allot", place.run(run).key, asset_at(place.guild.chain, token).token
+    _vote(place, voter, "the funds are now a deposit", *motion)
+
+
+@app.command()
+def flush(run: Path, url: Url = None) -> None:
+    """Send the signed rounds that wait in a run folder because the chain was out of reach."""
+    from fedguild.ledger.book import Book
+
+    book = Book(run, url)
+    book.flush()
+    typer.echo(f"All {book.count()} rounds are on the chain")
+
+
+@app.command()
+def verify(
+    target: Annotated[
+        str,
+        typer.Argument(
+            metavar="RUN", help="A run folder; or, with --url, a member's folder or an address."
+        ),
+    ],
+    url: Url = None,
+    run: RunKey = None,
+) -> None:
+    """Audit the hash chain, signatures, shares, model files and members' receipts."""
+    from fedguild.ledger import audit
+    from fedguild.ledger.member import RECEIPTS
+    from fedguild.ledger.places import Place, is_address
+
+    if is_address(target):
+        place = Place.find(target, url)
+        findings = audit.audit_chain(place.history, place.run(run))
+    elif not any(Path(target, RECEIPTS).glob("*/*")):
+        findings = audit.audit_run(Path(target), url)
+    elif url is None:
+        raise InputError("a member's folder needs --url: a node's URL, or a chain file")
+    else:
+        findings = audit.audit_member(Path(target), url)
+    for line in findings:
+        typer.echo(line)
+    typer.echo("Verified: nothing differs")
+
+
+def _acting(
+    target: str, url: str | None, member: str | None, keystore: Path | None
+) -> "tuple[Place, Account]":
+    from fedguild.ledger.accounts import load_account
+    from fedguild.ledger.places import Place
+
+    if (member is None) == (keystore is None):
+        raise InputError("say who acts, with either --member NAME or --account KEYSTORE")
+    place = Place.find(target, url)
+    return place, load_account(keystore) if keystore else place.member(str(member))
+
+
+def _vote(place: "Place", voter: "Account", effect: str, function: str, *motion: object) -> None:
+    receipt = place.guild.send(voter, function, *motion)
+    tally = dict(place.guild.events(receipt["logs"]))["Voted"]
+    votes, needed = tally["votes"], tally["needed"]
+    typer.echo(f"{votes} of the {needed} votes needed" + (f": {effect}" if votes >= needed else ""))

@@ -1,0 +1,160 @@
+"""Checks a run against the chain, and stops at the first thing that differs.
+
+Each function yields a line for everything that it has checked, or could not check from here.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from fedguild import files
+from fedguild.errors import FedguildError, InputError
+from fedguild.ledger import entries, member, shares
+from fedguild.ledger.book import Book
+from fedguild.ledger.chain import Chain
+from fedguild.ledger.guild import Guild
+from fedguild.ledger.history import History, Run
+from fedguild.ledger.records import NO_ROUND, Round, Terms
+
+
+class MismatchError(FedguildError):
+    """Two things differ that must be the same."""
+
+
+def audit_chain(history: History, run: Run) -> Iterator[str]:
+    """Replay a run from its logs, taking nothing on the word of the contract or the node."""
+    terms, previous, totals = run.terms, NO_ROUND, None
+    if entries.run_key(terms) != run.key:
+        raise MismatchError("the run's terms in the logs are not those that its key stands for")
+    for index, recorded in enumerate(run.rounds, 1):
+        entry = recorded.entry
+        if (entry.index, entry.previous) != (index, previous):
+            raise MismatchError(f"round {index} on the chain does not follow the round before")
+        digest = entry.digest(terms.domain)
+        if (count := len(recorded.signed_by(digest))) < terms.quorum:
+            raise MismatchError(f"round {index} has {count} valid signatures of {terms.quorum}")
+        outcome = entries.outcome_of(terms, entry)
+        totals = shares.add_outcome(terms, totals, outcome)
+        expected = entries.entry_of(terms, Round(index, previous, outcome, totals))
+        if (entry.marks, entry.details) != (expected.marks, expected.details):
+            raise MismatchError(f"the shares of round {index} do not follow from the scores")
+        previous = digest
+    if history.guild.head(run.key, history.block)[1] != previous:
+        raise MismatchError("the latest round in the logs is not the one that the contract holds")
+    yield f"chain: {len(run.rounds)} rounds linked, signed by a quorum and shared by the rule"
+
+
+def audit_run(folder: Path, url: str | None = None) -> Iterator[str]:
+    """Check a run folder: its rounds, model, summary, and the receipts of members that it holds."""
+    book = Book(folder, url)
+    history = History(book.guild)
+    run = _find_run(history, book.terms)
+    yield from audit_chain(history, run)
+
+    count = len(run.rounds)
+    for recorded in run.rounds:
+        index = recorded.entry.index
+        if entries.entry_of(book.terms, book.stored(index).round) != recorded.entry:
+            raise MismatchError(f"round {index} in {book.folder} is not the one on the chain")
+    if book.count() > count:
+        raise MismatchError(
+            f"round {count + 1} is in the run folder but not on the chain; "
+            "`fedguild ledger flush` sends it"
+        )
+    if not count:
+        raise MismatchError("the run has no recorded round")
+
+    homes = {seat.name: folder / member.MEMBERS_FOLDER / seat.name for seat in book.terms.seats}
+    away = [name for name, home in homes.items() if not home.is_dir()]
+    elsewhere = tuple(f"{member.MEMBERS_FOLDER}/{name}/" for name in away)
+    listed = book.stored(count).outcome.files
+    here = {path: digest for path, digest in listed.items() if not path.startswith(elsewhere)}
+    _check_files(folder, here, count)
+    yield f"model: {len(here)} of {len(listed)} files are here, and match round {count}"
+
+    if (summary := folder / "summary.json").exists():
+        _check_summary(summary, shares.named_shares(run.terms, run.rounds[-1].entry.marks))
+        yield "summary: the contributions match the chain"
+    signed = _signatures(run)
+    for name, home in homes.items():
+        if name not in away:
+            yield from _audit_receipts(run, signed, name, home)
+    if away:
+        yield (
+            f"not checked: the receipts and model parts of {', '.join(away)} are held elsewhere; "
+            "each can run `fedguild ledger verify` on its own folder"
+        )
+
+
+def audit_member(folder: Path, url: str) -> Iterator[str]:
+    """Check one member's receipts and model files, with nothing from the coordinator."""
+    chain = Chain(url)
+    for path in sorted((folder / member.RECEIPTS).glob(f"*/{member.TERMS_FILE}")):
+        terms = files.load(path, Terms)
+        history = History(Guild.of(chain, terms.domain))
+        run = _find_run(history, terms)
+        yield from audit_chain(history, run)
+        if not (receipts := member.read_receipts(path.parent)):
+            raise MismatchError(f"{path.parent} holds no receipt")
+        yield from _audit_receipts(run, _signatures(run), receipts[0].member, folder)
+
+
+def _find_run(history: History, terms: Terms) -> Run:
+    run = history.run_of(terms)
+    for ours, theirs in zip(terms.seats, run.terms.seats, strict=True):
+        if ours.name != theirs.name:
+            raise MismatchError(f"{ours.name}'s seat is enrolled as {theirs.name}")
+    return run
+
+
+def _signatures(run: Run) -> list[tuple[bytes, set[str]]]:
+    """Each round's digest, and who signed it."""
+    digests = (recorded.entry.digest(run.terms.domain) for recorded in run.rounds)
+    return [(d, recorded.signed_by(d)) for d, recorded in zip(digests, run.rounds, strict=True)]
+
+
+def _audit_receipts(
+    run: Run, signed: list[tuple[bytes, set[str]]], name: str, folder: Path
+) -> Iterator[str]:
+    receipts = member.read_receipts(member.shelf_of(folder, run.terms))
+    digests = [NO_ROUND, *(digest for digest, _ in signed)]
+    for receipt in receipts:
+        # A member signs a round only once the one before is settled.
+        if not 0 < receipt.index <= len(digests):
+            raise MismatchError(
+                f"{name} holds proof of round {receipt.index - 1}, not on the chain"
+            )
+        if receipt.previous != digests[receipt.index - 1]:
+            raise MismatchError(f"{name} saw another round {receipt.index - 1} than the chain has")
+    held = {receipt.digest: receipt for receipt in receipts}
+    for index, (digest, signers) in enumerate(signed, 1):
+        if name in signers and digest not in held:
+            raise MismatchError(f"round {index} bears {name}'s signature, but it has no receipt")
+    if digests[-1] in held:
+        _check_files(folder, held[digests[-1]].files, len(signed))
+
+    matched = {held[digest].index for digest in digests if digest in held}
+    yield f"{name}: receipts match {len(matched)} of {len(signed)} rounds"
+    if unrecorded := sorted({receipt.index for receipt in receipts} - matched):
+        listed = ", ".join(map(str, unrecorded[:10]))
+        yield f"{name}: what it signed as round {listed} is not on the chain, as after a crash"
+
+
+def _check_files(folder: Path, listed: Mapping[str, str], index: int) -> None:
+    for name, digest in sorted(listed.items()):
+        path = folder / name
+        if Path(name).is_absolute() or ".." in Path(name).parts or not path.is_file():
+            raise MismatchError(f"{path} is missing: round {index} records it")
+        with path.open("rb") as file:
+            if hashlib.file_digest(file, "sha256").hexdigest() != digest:
+                raise MismatchError(f"{path} differs from the file that round {index} records")
+
+
+def _check_summary(path: Path, recorded: dict[str, float]) -> None:
+    try:
+        stated = json.loads(path.read_bytes())["contributions"]
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is damaged: it has no contributions") from error
+    if stated != recorded:
+        raise MismatchError(f"the contributions in {path} are not those on the chain")

@@ -1,0 +1,217 @@
+"""A run's contributions and payouts as the chain has them, ready to be shown in any form."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from fedguild.errors import InputError
+from fedguild.ledger import shares
+from fedguild.ledger.entries import outcome_of
+from fedguild.ledger.guild import plain_text
+from fedguild.ledger.history import Deposit, History, Member, Run
+from fedguild.ledger.payouts import Asset, asset_at
+from fedguild.ledger.records import WHOLE, Totals
+
+
+@dataclass(frozen=True)
+class RoundLine:
+    index: int
+    model: str
+    method: str
+    flagged: bool
+    epsilon: float | None
+    quality: float | None
+    participants: list[str]
+    scores: dict[str, float]
+    shares: dict[str, float]
+
+
+@dataclass(frozen=True)
+class MemberLine:
+    """A member's standing after the last round shown."""
+
+    name: str
+    account: str
+    active: bool
+    rounds: int
+    score: float
+    base: float
+    performance: float
+    share: float
+
+
+@dataclass(frozen=True)
+class Payouts:
+    """The deposits in one asset."""
+
+    asset: Asset
+    deposited: int
+    earned: dict[str, int]
+    claimed: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Statement:
+    chain_id: int
+    contract: str
+    run: str
+    task: str
+    quorum: int
+    base_share: float
+    members: list[MemberLine]
+    rounds: list[RoundLine]
+    payouts: list[Payouts]
+
+    @property
+    def contributions(self) -> dict[str, float]:
+        return {member.name: member.share for member in self.members}
+
+    @property
+    def methods(self) -> str:
+        return ", ".join(dict.fromkeys(line.method for line in self.rounds))
+
+    @property
+    def flagged(self) -> list[int]:
+        return [line.index for line in self.rounds if line.flagged]
+
+
+def read_statement(
+    history: History, run: Run, names: Collection[str] = (), span: range | None = None
+) -> Statement:
+    """Narrowed to some members, and to some rounds with the deposits that those rounds split."""
+    span = span or range(1, len(run.rounds) + 1)
+    recorded = run.rounds[: span.stop - 1]
+    if len(recorded) < span.start:
+        raise InputError(f"the chain holds {len(run.rounds)} rounds of this run")
+    deposits = [paid for paid in history.deposits if paid.run == run.key and paid.index in span]
+    members = [history.member(name) for name in dict.fromkeys(names)] or _involved(history, run)
+    shown = {member.name for member in members}
+
+    lines, totals = [], None
+    for entry in (item.entry for item in recorded):
+        outcome = outcome_of(run.terms, entry)
+        totals = shares.add_outcome(run.terms, totals, outcome)
+        if entry.index in span:
+            parts = dict(enumerate(shares.split(WHOLE, entry.marks)))
+            line = RoundLine(
+                index=entry.index,
+                model=f"0x{entry.model.hex()}",
+                method=plain_text(outcome.method.encode()),
+                flagged=entry.flagged,
+                epsilon=outcome.epsilon,
+                quality=outcome.quality,
+                participants=[name for name in outcome.participants if name in shown],
+                scores={name: score for name, score in outcome.scores.items() if name in shown},
+                shares={member.name: parts.get(member.seat, 0) / WHOLE for member in members},
+            )
+            lines.append(line)
+    assert totals is not None
+    tokens = dict.fromkeys(paid.token for paid in deposits)
+    return Statement(
+        chain_id=run.terms.domain.chain_id,
+        contract=run.terms.domain.contract,
+        run=f"0x{run.key.hex()}",
+        task=run.terms.task,
+        quorum=run.terms.quorum,
+        base_share=run.terms.base_share / WHOLE,
+        members=_standings(run, totals, members, lines[-1].shares),
+        rounds=lines,
+        payouts=[_payouts(asset_at(history.guild.chain, t), deposits, members) for t in tokens],
+    )
+
+
+def _involved(history: History, run: Run) -> list[Member]:
+    """The run's members, and any other to whom their quorum has given a share."""
+    seats = {seat.number for seat in run.terms.seats}
+    for marks in {item.entry.marks for item in run.rounds}:
+        seats.update(seat for seat, part in enumerate(shares.split(WHOLE, marks)) if part)
+    return [history.members[seat] for seat in sorted(seats)]
+
+
+def _standings(
+    run: Run, totals: Totals, members: list[Member], latest: dict[str, float]
+) -> list[MemberLine]:
+    columns = zip(totals.rounds, totals.scores, *shares.share_parts(run.terms, totals), strict=True)
+    by_seat = dict(zip((seat.number for seat in run.terms.seats), columns, strict=True))
+    return [
+        MemberLine(m.name, m.account, m.active, *by_seat.get(m.seat, (0, 0, 0, 0)), latest[m.name])
+        for m in members
+    ]
+
+
+def _payouts(asset: Asset, deposits: list[Deposit], members: list[Member]) -> Payouts:
+    paid = [deposit for deposit in deposits if deposit.token == asset.token]
+    return Payouts(
+        asset,
+        sum(deposit.amount for deposit in paid),
+        {m.name: sum(deposit.part(m.seat) for deposit in paid) for m in members},
+        {m.name: sum(deposit.claimed.get(m.seat, 0) for deposit in paid) for m in members},
+    )
+
+
+def as_json(statement: Statement) -> dict[str, Any]:
+    """Amounts are exact decimal strings, which no JSON reader rounds."""
+    payouts = [
+        {
+            "asset": p.asset.name,
+            "token": p.asset.token,
+            "deposited": p.asset.format(p.deposited),
+            "earned": {name: p.asset.format(amount) for name, amount in p.earned.items()},
+            "claimed": {name: p.asset.format(amount) for name, amount in p.claimed.items()},
+        }
+        for p in statement.payouts
+    ]
+    return (
+        {"contributions": statement.contributions}
+        | vars(statement)
+        | {
+            "members": [asdict(member) for member in statement.members],
+            "rounds": [vars(line) for line in statement.rounds],
+            "payouts": payouts,
+        }
+    )
+
+
+def as_columns(statements: Sequence[Statement]) -> dict[str, list[object]]:
+    """A row for each run, member and asset."""
+    rows: list[dict[str, object]] = []
+    for statement in statements:
+        for member in statement.members:
+            standing = asdict(member)
+            start = {"run": statement.run, "member": standing.pop("name"), **standing}
+            money = [
+                (p.asset.name, *(p.asset.format(by[member.name]) for by in (p.earned, p.claimed)))
+                for p in statement.payouts
+            ]
+            for asset, earned, claimed in money or [("", "", "")]:
+                rows.append(start | {"asset": asset, "earned": earned, "claimed": claimed})
+    return {name: [row[name] for row in rows] for name in rows[0]}
+
+
+def as_table(statement: Statement) -> list[list[str]]:
+    """A heading and a row for each member, rounded for people to read."""
+    rows = [["Member", "Rounds", "Base", "Performance", "Share"]]
+    for member in statement.members:
+        parts = (f"{part:.1%}" for part in (member.base, member.performance, member.share))
+        rows.append(
+            [member.name + ("" if member.active else " (left)"), str(member.rounds), *parts]
+        )
+    for p in statement.payouts:
+        rows[0] += [f"Earned {p.asset.name}", "Claimed"]
+        for row, member in zip(rows[1:], statement.members, strict=True):
+            row += [p.asset.format(by[member.name], places=4) for by in (p.earned, p.claimed)]
+    return rows
+
+
+def summary_line(statement: Statement) -> str:
+    first, last = statement.rounds[0], statement.rounds[-1]
+    facts = [
+        f"Round {last.index}" if first is last else f"Rounds {first.index} to {last.index}",
+        f"scored by {statement.methods}",
+    ]
+    if last.epsilon is not None:
+        facts.append(f"epsilon {last.epsilon:.3g} spent")
+    if flagged := statement.flagged:
+        listed = ", ".join(map(str, flagged[:10])) + (" and more" if flagged[10:] else "")
+        facts.append(f"flagged: {listed}")
+    return "; ".join(facts)
