@@ -164,14 +164,16 @@ def _meaning(cell: str) -> float | str:
 
 def _categories(table: Table, name: str) -> Column | None:
     """Give each common value a bucket and pool the rest. None if only one bucket would remain."""
-    cells = table.text(name)
-    counts = Counter(map(_category, cells))
+    written = Counter(table.text(name))
+    counts: Counter[str] = Counter()
+    for cell, count in written.items():
+        counts[_category(cell)] += count
     ranked = sorted(counts, key=lambda value: (-counts[value], value))
     own = [value for value in ranked[: MAX_BUCKETS - 1] if counts[value] >= SMALLEST_BUCKET]
     pooled_rows = sum(counts[value] for value in ranked[len(own) :])
     if len(own) + (pooled_rows >= SMALLEST_BUCKET) < 2:
         return None
-    spelled = {_category(cell): cell for cell in sorted(set(cells))}
+    spelled = {_category(cell): cell for cell, _ in reversed(written.most_common())}
     buckets = [spelled[value] or "(empty)" for value in own]
     if pooled_rows >= SMALLEST_BUCKET:
         buckets.append("(other)")

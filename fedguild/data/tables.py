@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fedguild.data.tables_formats import Cells, Text, fold, no_such_column, read_cells
-from fedguild.data.tables_numbers import DECIMAL_MARKS, marks_shown, parse_number
+from fedguild.data.tables_numbers import DECIMAL_MARKS, mark_shown, parse_number
 from fedguild.errors import InputError
 
 Floats = NDArray[np.float64]
@@ -141,7 +141,7 @@ class Table:
         if np.any(np.strings.find(cells, "_") >= 0):  # Python would read 1_2 as 12
             return None
         dotted = cells[np.strings.find(cells, ".") >= 0]
-        could_be_thousands = len(dotted) and not marks_shown(dotted[:_SAMPLE_ROWS].tolist())
+        could_be_thousands = len(dotted) and not mark_shown(dotted[:_SAMPLE_ROWS].tolist())
         return None if could_be_thousands else (values, np.zeros(len(cells), dtype=np.bool_))
 
     def _parse_formatted(self, name: str) -> tuple[Floats, NDArray[np.bool_]]:
@@ -158,13 +158,13 @@ class Table:
     def _decimal_mark(self, name: str, cell: str) -> str:
         """Settle a cell such as 1.234 by the file's other numbers, else by its separator."""
         separator = self.cells.separator
-        if not separator:  # a typed format, whose numbers this package has spelled
+        if separator == "," and "," not in cell:
             return "."
         samples = (column[:_SAMPLE_ROWS].tolist() for column in self.cells.columns.values())
-        shown = set().union(*map(marks_shown, samples))
+        shown = {mark for mark in map(mark_shown, samples) if mark}
         if len(shown) == 1:
             return shown.pop()
-        if separator == "," or (separator != ";" and "," not in cell):
+        if separator == "," or not (shown or separator == ";" or "," in cell):
             return "."
         whole = replace(self, rows=np.arange(len(self.cells.row_numbers)))
         raise whole.error(

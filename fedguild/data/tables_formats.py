@@ -8,6 +8,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,7 @@ MAX_FILE_BYTES = 2 << 30
 SEPARATORS = ",;\t|"
 HEADER_SEARCH_ROWS = 50
 _CHUNK_ROWS = 8192
+_THREE_DECIMALS = re.compile(r"\.\d{3}$")
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
 
@@ -143,6 +145,8 @@ def _spell(value: object) -> str:
     if isinstance(value, float) and value.is_integer():
         # Past 15 digits a spreadsheet has rounded the number; the exponent keeps that visible.
         return str(int(value)) if abs(value) < 1e15 else f"{value:.17e}"
+    if isinstance(value, float | Decimal) and _THREE_DECIMALS.search(str(value)):
+        return f"{value}0"  # 1.234 could be taken for 1,234
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():
         return str(value.date())
     return "" if value is None else unicodedata.normalize("NFC", str(value))

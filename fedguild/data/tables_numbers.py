@@ -49,14 +49,13 @@ def parse_number(cell: str, mark: str) -> float | None:
         return None
 
 
-def marks_shown(cells: Iterable[str]) -> set[str]:
-    """The decimal marks that some cell proves, because it is a number under that mark only."""
-    shown = set()
+def mark_shown(cells: Iterable[str]) -> str | None:
+    """The decimal mark of the first cell that is a number under one mark only."""
     for cell in cells:
         fitting = [mark for mark in DECIMAL_MARKS if parse_number(cell, mark) is not None]
         if len(fitting) == 1:
-            shown.add(fitting[0])
-    return shown
+            return fitting[0]
+    return None
 
 
 def _days(text: str) -> float | None:

@@ -84,6 +84,13 @@ def test_a_workbook_with_a_cover_sheet_and_a_title(tmp_path):
     assert_clean(read_table(workbook(tmp_path / "t.XLSX", cover=[["Notes"]], data=rows), ["id"]))
 
 
+def test_a_workbook_tells_number_cells_from_text_with_thousands_points(tmp_path):
+    rows = [["id", "text", "comma"], ["a", "1.234", "0,5"]]
+    assert read_table(workbook(tmp_path / "t.xlsx", data=rows)).numbers("text") == [1234]
+    rows[1][1] = 1.234
+    assert read_table(workbook(tmp_path / "t.xlsx", data=rows)).numbers("text") == [1.234]
+
+
 def test_a_workbook_with_two_tables_is_ambiguous(tmp_path):
     path = workbook(tmp_path / "t.xlsx", may=[["id"], [1]], june=[["id"], [2]])
     with pytest.raises(InputError, match="may, june"):
@@ -158,6 +165,7 @@ def test_numbers_as_people_write_them(read, cells, values):
     ("content", "value"),
     [
         ("id,x\na,1.234\n", 1.234),
+        ('id,x,codes\na,1.234,"1,2"\n', 1.234),
         ('id,x\na,"1,234"\n', 1234),
         ("id;x;y\na;1.234;0,5\n", 1234),
         ("id;x;y\na;1,234;0,5\n", 1.234),
