@@ -15,6 +15,7 @@ from fedguild.crypto.certificates import one_way_server_context
 from fedguild.errors import FedguildError, InputError
 from fedguild.jobs.founding import check_policy
 from fedguild.jobs.job import Job
+from fedguild.runtime.display import Display
 from fedguild.runtime.federation import (
     NODE_KEY_FILE,
     TLS_KEY_FILE,
@@ -78,22 +79,30 @@ def run_member(folder: Path) -> None:
 
 
 def submit_job(
-    job_file: Path, folder: Path, out: Path, *, resume: bool = False, server: str | None = None
+    job_file: Path, folder: Path, out: Path, *, resume: bool, display: Display, server: str | None
 ) -> "Summary":
     """Coordinate a job from this process. A federation runs one job at a time."""
+    from fedguild.jobs.coordinator import coordinate
     from fedguild.jobs.registry import read_job
-    from fedguild.jobs.runner import coordinate
+    from fedguild.jobs.run_folder import open_run
 
     federation = Federation.read(folder)
     job = _in_federation(read_job(job_file), federation, folder)
-    invitation = federation.invitation
-    address = server or invitation.address
+    link = dataclasses.replace(
+        federation.invitation, address=server or federation.invitation.address
+    )
     try:
         lock = FileLock(folder / ".job.lock").acquire(timeout=0)
     except Timeout as error:
         raise FedguildError(f"another job of {folder} is running") from error
-    with lock, open_grid(address, invitation.tls, federation.token, bundle(), job.names) as grid:
-        return coordinate(job, grid, out, resume=resume, roster=federation.roster)
+    with lock, open_run(job, out, resume=resume) as run:
+        try:
+            with open_grid(link.address, link.tls, federation.token, bundle(), job.names) as grid:
+                return coordinate(job, grid, federation.roster, run, display)
+        except FedguildError as error:
+            if not run.started:
+                raise
+            raise FedguildError(f"{error}\nOnce that is mended, go on with --resume.") from error
 
 
 def _in_federation(job: Job[Any], federation: Federation, folder: Path) -> Job[Any]:

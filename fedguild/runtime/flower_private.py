@@ -113,7 +113,7 @@ def create_superlink(node_keys: Mapping[str, str]) -> Any:
 
 
 @contextmanager
-def ray_workers(app: ClientApp) -> Iterator[tuple[RunApp, int]]:
+def ray_workers(load_app: Callable[[], ClientApp]) -> Iterator[tuple[RunApp, int]]:
     """The actors of Flower's simulation, one a core of a running Ray, and their number.
 
     The actor that was freed last is used next, so messages sent one by one all reach one actor.
@@ -121,7 +121,7 @@ def ray_workers(app: ClientApp) -> Iterator[tuple[RunApp, int]]:
     from flwr.server.superlink.fleet.vce.backend.raybackend import RayBackend
 
     backend = RayBackend({"client_resources": {"num_cpus": 1, "num_gpus": 0}})
-    backend.build(lambda: app)
+    backend.build(load_app)
     try:
         yield backend.process_message, backend.num_workers
     finally:

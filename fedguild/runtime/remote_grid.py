@@ -122,7 +122,7 @@ class RemoteGrid(Grid):
                 slow.append(self._names[awaited.node_id])
         if slow:
             self._reminded_at = now
-            log.info("Still waiting for %s", ", ".join(sorted(slow)))
+            log.warning("Still waiting for %s", ", ".join(sorted(slow)))
 
     def _joined_at(self) -> dict[int, str]:
         return {node.node_id: node.last_activated_at for node in self.get_nodes()}
