@@ -1,1 +1,11 @@
 """Member roles."""
+
+from typing import TYPE_CHECKING
+
+from fedguild.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from fedguild.clients.secure_fedavg import SecureMod as SecureMod
+    from fedguild.clients.secure_fedavg import secure_mod as secure_mod
+else:
+    __getattr__ = lazy_exports(__name__, secure_mod="secure_fedavg", SecureMod="secure_fedavg")

@@ -29,7 +29,8 @@ class Stream:
 
     def __init__(self, key: bytes | None = None) -> None:
         cipher = algorithms.AES256(secrets.token_bytes(32) if key is None else key)
-        self._encryptor = Cipher(cipher, modes.CTR(bytes(16))).encryptor()
+        # GCM's key stream is counter mode's, and OpenSSL runs it on wider instructions.
+        self._encryptor = Cipher(cipher, modes.GCM(bytes(12))).encryptor()
 
     def integers(self, shape: int | tuple[int, ...], dtype: DTypeLike = np.uint64) -> wire.Array:
         """Integers uniform over the whole range of the dtype."""

@@ -1,1 +1,3 @@
 """Clipping, noise and accounting."""
+
+from fedguild.privacy.settings import Privacy as Privacy

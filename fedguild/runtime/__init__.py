@@ -1,1 +1,14 @@
 """Engines, transport and a member's home."""
+
+from typing import TYPE_CHECKING
+
+from fedguild.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from fedguild.runtime.home import simulate_homes as simulate_homes
+    from fedguild.runtime.local_grid import LocalGrid as LocalGrid
+    from fedguild.runtime.policy import Policy as Policy
+else:
+    __getattr__ = lazy_exports(
+        __name__, LocalGrid="local_grid", Policy="policy", simulate_homes="home"
+    )

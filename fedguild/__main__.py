@@ -1,0 +1,3 @@
+from fedguild.cli.main import main
+
+main()

@@ -1,0 +1,110 @@
+"""How commands speak: progress and warnings on stderr, results on stdout, text as text."""
+
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.table import Table
+
+from fedguild.runtime.display import Display
+
+if TYPE_CHECKING:
+    from fedguild.jobs.summary import Summary
+
+stdout = Console(markup=False, emoji=False, highlight=False)
+stderr = Console(markup=False, emoji=False, highlight=False, stderr=True)
+
+_SECONDS_BETWEEN_LINES = 3
+
+
+class _Bar(Display):
+    """A live bar on a terminal; in a log file, a line every few seconds."""
+
+    def __init__(self, bar: Progress) -> None:
+        self._bar = bar
+        self._task = bar.add_task("Starting", total=None, count="")
+        self._last_line = 0.0
+
+    def progress(self, text: str, done: int = 0, total: int = 0) -> None:
+        text, count = printable(text)[:100], f"{done}/{total}" if total else ""
+        self._bar.update(
+            self._task, description=text, completed=done, total=total or None, count=count
+        )
+        due = time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES or done == total
+        if due and not stderr.is_terminal:
+            self._last_line = time.monotonic()
+            stderr.print(f"{text}  {count}".rstrip(), soft_wrap=True)
+
+    def warn(self, text: str) -> None:
+        stderr.print(f"warning: {text}", style="yellow", soft_wrap=True)
+
+
+@contextmanager
+def live_display() -> Iterator[Display]:
+    # Members in this process would repeat what the server says of them.
+    logging.getLogger("fedguild.member").setLevel(logging.CRITICAL)
+    with Progress(
+        SpinnerColumn(),
+        TextColumn("{task.description}", markup=False),
+        BarColumn(bar_width=24),
+        TextColumn("{task.fields[count]}"),
+        TimeElapsedColumn(),
+        console=stderr,
+        transient=True,
+        redirect_stdout=False,
+        disable=not stderr.is_terminal,
+    ) as bar:
+        yield _Bar(bar)
+
+
+def printable(text: str) -> str:
+    return "".join(char if char.isprintable() else " " for char in text)
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """The first column holds names, the others figures."""
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for index, title in enumerate(header):
+        table.add_column(printable(title), justify="right" if index else "left")
+    for row in rows:
+        table.add_row(*map(printable, row))
+    stdout.print(table)
+
+
+def print_summary(summary: "Summary", run: Path, *, contributions: bool = True) -> None:
+    counts = [
+        *([f"{summary.matched_rows:,} shared rows"] if summary.matched_rows is not None else []),
+        f"{summary.rounds:,} round{'s' * (summary.rounds != 1)}",
+        f"{summary.round_trips:,} round trips",
+        f"{summary.bytes / 1e6:,.1f} MB",
+    ]
+    stdout.print(f"{summary.task}: {', '.join(counts)}, saved in {run}", soft_wrap=True)
+    if spent := summary.privacy:
+        stdout.print(
+            f"Privacy: epsilon {spent.epsilon:.2f} at delta {spent.delta:g} for each {spent.unit}"
+        )
+    results = {"federated": summary.metrics} | summary.baselines
+    names = list(dict.fromkeys(name for metrics in results.values() for name in metrics))
+    if names:
+        stdout.print()
+        rows = [
+            [name, *(_figure(metrics.get(name)) for metrics in results.values())] for name in names
+        ]
+        print_table(["metric", *results], rows)
+    if contributions:
+        stdout.print()
+        shares = sorted(summary.contributions.items(), key=lambda item: -item[1])
+        print_table(["member", "share"], [[name, f"{share:.1%}"] for name, share in shares])
+    for note in summary.notes:
+        stdout.print(f"\nNote: {printable(note)}")
+
+
+def _figure(value: float | None) -> str:
+    if value is None:
+        return ""
+    return f"{value:,.0f}" if abs(value) >= 1e4 or value == int(value) != 1 else f"{value:.4f}"

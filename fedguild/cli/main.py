@@ -1,0 +1,74 @@
+"""The `fedguild` command. Each command imports what it needs, so that --help is quick."""
+
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from fedguild.cli import (
+    deployment,
+    federation,
+    jobs,
+    keyboard,
+    ledger,
+    privacy,
+    recommend,
+    report,
+    serve,
+)
+from fedguild.errors import FedguildError
+
+app = typer.Typer(
+    help="Train together without pooling data, and share the profit by contribution.",
+    no_args_is_help=True,
+    add_completion=False,
+    # Rich's tracebacks and help would be slow to import, and its tracebacks could show data.
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+for command in (
+    jobs.init,
+    jobs.run,
+    privacy.privacy,
+    jobs.predict,
+    serve.serve,
+    keyboard.suggest,
+    keyboard.export,
+    recommend.recommend,
+    report.report,
+    deployment.server,
+    deployment.member,
+    deployment.submit,
+):
+    app.command()(command)
+app.add_typer(ledger.app, name="ledger")
+app.add_typer(federation.app, name="federation")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"fedguild {version('fedguild')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app()
+    except FedguildError as error:
+        sys.exit(f"error: {error}")
+    except OSError as error:
+        sys.exit(
+            f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}"
+        )

@@ -1,0 +1,86 @@
+"""A ClientApp for whole jobs. It runs installed code only, and only on its policy's terms."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from flwr.app import Context, Error, Message
+from flwr.clientapp import ClientApp
+
+from fedguild import wire
+from fedguild.clients.node import Node, Steps
+from fedguild.clients.relay import RelayMember
+from fedguild.clients.rows import RowMember
+from fedguild.clients.seat import Seat
+from fedguild.errors import InputError, RefusalError
+from fedguild.messages.relay import Checkpoints
+from fedguild.messages.rounds import Facts
+from fedguild.messages.session import Assignment
+from fedguild.runtime.parcel import RECORD_KEY
+
+Member = RelayMember | RowMember
+
+
+class MemberApp(ClientApp):
+    """Given a task's name, `options_of` gives its options' type and `join` its member."""
+
+    def __init__(
+        self, options_of: Callable[[str], type], join: Callable[[str, Seat[Any]], Member]
+    ) -> None:
+        super().__init__()
+        self._options_of = options_of
+        self._join = join
+        # By home: the key of the session, and the member with its data loaded.
+        self._members: dict[Path, tuple[bytes, Member]] = {}
+
+    def __call__(self, message: Message, context: Context) -> Message:
+        if RECORD_KEY not in message.content:
+            return Message(Error(0, "this member sends nothing in the clear"), reply_to=message)
+        return Node(message, context).respond(self._steps)
+
+    def _steps(self, node: Node) -> Steps:
+        return (
+            {Assignment: self._accept} if Assignment in node.received else self._member(node).steps
+        )
+
+    def _accept(self, node: Node, assignment: Assignment) -> Checkpoints | Facts | None:
+        if Assignment in node.state:
+            raise RefusalError("already has a job in this session")
+        node.state.put(assignment)
+        member = self._member(node)
+        if isinstance(member, RelayMember):
+            return Checkpoints(tuple(member.seat.saved_steps()))
+        facts = member.learner.facts()
+        return None if facts is None else Facts(wire.Tagged.of(facts))
+
+    def _member(self, node: Node) -> Member:
+        home, session_key = node.at_home.path, node.session.identity.public.verify_key
+        if home not in self._members or self._members[home][0] != session_key:
+            self._members.pop(home, None)
+            assignment = node.state.get(Assignment)
+            member = self._join(assignment.task, self._seat(node, assignment))
+            if isinstance(member, RelayMember) and node.session.budget:
+                raise RefusalError("refuses: this task cannot give differential privacy")
+            self._members[home] = session_key, member
+        return self._members[home][1]
+
+    def _seat(self, node: Node, assignment: Assignment) -> Seat[Any]:
+        home, policy = node.at_home, node.policy
+        if assignment.task not in policy.tasks:
+            raise RefusalError(f"its policy does not list {assignment.task[:40]!r} under `tasks`")
+        members = tuple(sorted({home.roster[name].name for name in assignment.members}))
+        if policy.name not in members or len(members) < 2:
+            raise RefusalError("is not one of this job's two or more members")
+        if policy.data is None:
+            raise InputError(f"the policy in {home.path} names no `data` file")
+        node.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return Seat(
+            policy,
+            home.path / Path(policy.data).expanduser(),
+            node.folder,
+            members,
+            assignment.label_holder,
+            wire.decode(assignment.options, self._options_of(assignment.task)),
+            assignment.rounds,
+            node.session.budget,
+        )

@@ -1,0 +1,149 @@
+"""A member while it answers one message: its session, its policy and what may leave it."""
+
+import logging
+import traceback
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from flwr.app import Context, Message, RecordDict
+
+from fedguild import files
+from fedguild.crypto.identity import Identity, PublicIdentity
+from fedguild.errors import InputError, ProtocolError, RefusalError
+from fedguild.messages.session import COORDINATOR, Card, Failure, Hello, Introductions
+from fedguild.messages.settlement import SCORES_LEAK
+from fedguild.privacy.settings import Budget
+from fedguild.runtime.home import ERROR_FILE, Home
+from fedguild.runtime.parcel import RECORD_KEY, Parcel
+from fedguild.runtime.policy import Policy
+
+logger = logging.getLogger("fedguild.member")
+
+# For each type of part, in the order of handling, the function that answers it with a part or None.
+Steps = Mapping[type, Callable[["Node", Any], object]]
+
+
+@dataclass(frozen=True)
+class Session:
+    run: bytes
+    budget: Budget | None
+    identity: Identity
+    peers: dict[str, PublicIdentity]
+
+
+class _NoSessionError(RefusalError):
+    pass
+
+
+class Node:
+    """`state` outlives the message, as `context.state`; `received` holds the message's parts."""
+
+    def __init__(self, message: Message, context: Context, default_policy: Policy | None = None):
+        self.message = message
+        self.context = context
+        self.home = Home.of(context.node_config)
+        self.received = Parcel.inside(message.content)
+        self.state = Parcel.inside(context.state)
+        self._default_policy = default_policy
+
+    @property
+    def policy(self) -> Policy:
+        return (
+            self._default_policy if self._default_policy and not self.home else self.at_home.policy
+        )
+
+    @property
+    def at_home(self) -> Home:
+        if self.home is None:
+            raise RefusalError('has no home folder: set "home" in its node_config')
+        return self.home
+
+    @property
+    def session(self) -> Session:
+        session = self.state.find(Session)
+        if session is None:
+            raise _NoSessionError("has restarted and lost its session")
+        return session
+
+    @property
+    def folder(self) -> Path:
+        return self.at_home.run_folder(self.session.run)
+
+    def respond(self, steps: Callable[["Node"], Steps]) -> Message:
+        """Answer the message's parts. Whatever goes wrong, no exception's text is sent on."""
+        reply = Parcel()
+        try:
+            self._take({Hello: _greet, Introductions: _meet}, reply, stop_at_failure=True)
+            self._take(steps(self), reply, stop_at_failure=Hello in self.received)
+        except Exception as error:
+            reply = Parcel(self._failure(error))
+            if Hello in self.received:
+                self.state = Parcel()
+        self.context.state[RECORD_KEY] = self.state.record()
+        if self.home:
+            session = self.state.find(Session)
+            self.home.log_sent(session.run if session else b"", reply.encoded)
+        return Message(RecordDict({RECORD_KEY: reply.record()}), reply_to=self.message)
+
+    def _take(self, steps: Steps, reply: Parcel, *, stop_at_failure: bool) -> None:
+        for kind, step in steps.items():
+            try:
+                if kind in self.received:
+                    reply.put(step(self, self.received.get(kind)))
+            except Exception as error:
+                if stop_at_failure:
+                    raise
+                failure = self._failure(error)
+                reply.put(None if Failure in reply else failure)
+
+    def _failure(self, error: Exception) -> Failure:
+        try:
+            prefix = f"{self.policy.name}: "
+        except InputError:
+            prefix = ""
+        if isinstance(error, RefusalError | ProtocolError):
+            logger.info("%s%s", prefix, error)
+            return Failure(f"{prefix}{error}", isinstance(error, _NoSessionError))
+        expected = isinstance(error, InputError | OSError)
+        detail = str(error) if expected else "".join(traceback.format_exception(error))
+        logger.error("%s%s", prefix, detail)
+        if self.home:
+            try:
+                files.write_bytes(self.home.path / ERROR_FILE, detail.encode(), secret=True)
+            except OSError:
+                logger.error("%scannot write %s", prefix, ERROR_FILE)
+        what = "has a problem with its files" if expected else f"raised {type(error).__name__}"
+        return Failure(f"{prefix}{what}; the details stay in its own log")
+
+
+def _greet(node: Node, hello: Hello) -> Card:
+    policy, identity = node.policy, Identity()
+    if policy.budget and hello.budget is None:
+        raise RefusalError("has a privacy budget, so it joins only runs with differential privacy")
+    node.state = Parcel(Session(hello.run, hello.budget, identity, {}))
+    card = Card(policy.name, identity.public, smallest_cohort=policy.smallest_cohort)
+    if node.home is None:
+        return card
+    return replace(
+        card,
+        signature=node.home.identity.sign("card", hello.run, card.name, card.keys),
+        account=node.home.roster[card.name].account,
+        gives_scores=policy.allows(SCORES_LEAK),
+    )
+
+
+def _meet(node: Node, introductions: Introductions) -> None:
+    session = node.session
+    peers = {card.name: card.keys for card in introductions.cards}
+    if peers.get(node.policy.name) != session.identity.public:
+        raise RefusalError("the server replaced this member's own keys")
+    for card in introductions.cards:
+        # Without a roster, as in a simulation, keys are trusted as relayed.
+        unchecked = card.name != COORDINATOR and session.peers.get(card.name) != card.keys
+        if node.home and unchecked:
+            entry = node.home.roster[card.name]
+            if not entry.signed(card.signature, "card", session.run, card.name, card.keys):
+                raise RefusalError(f"the keys given for {card.name!r} are not signed by it")
+    node.state.put(replace(session, peers=peers))

@@ -1,0 +1,160 @@
+"""The server side of a job, on any Flower Grid."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from flwr.serverapp import Grid
+
+from fedguild import wire
+from fedguild.errors import FedguildError
+from fedguild.jobs.job import Job
+from fedguild.jobs.registry import load_task
+from fedguild.jobs.run_folder import RunFolder
+from fedguild.jobs.summary import PrivacySpent, Summary
+from fedguild.jobs.task import Relay, Rows
+from fedguild.ledger.book import Book
+from fedguild.ledger.chain import ChainError
+from fedguild.ledger.records import SignedRound
+from fedguild.messages.relay import Finished, Testimony, outcome_of
+from fedguild.messages.session import Assignment, Hello
+from fedguild.privacy.plan import plan_privacy
+from fedguild.runtime.channel import Channel
+from fedguild.runtime.display import Display
+from fedguild.runtime.parcel import Parcel
+from fedguild.runtime.policy import SMALLEST_SAFE_COHORT, Roster
+from fedguild.strategies.guild import Guild
+from fedguild.strategies.private_totals import Account, PrivateTotaller
+from fedguild.strategies.relay import relay
+from fedguild.strategies.settlement import Settlement
+from fedguild.strategies.summing import Summer
+
+TWO_MEMBER_NOTE = "With two members, each can work out the other's part of every sum."
+
+
+@dataclass(frozen=True)
+class RelayCheckpoint:
+    finished: dict[str, Finished]
+    signed: SignedRound
+
+
+def coordinate(
+    job: Job[Any], grid: Grid, roster: Roster, folder: RunFolder, display: Display
+) -> Summary:
+    """Run the job, or what is left of it, and write its summary."""
+    file, protocol = job.file, load_task(job.file.task).protocol(job.options)
+    channel = Channel(
+        grid,
+        Hello(folder.run, file.privacy.budget if file.privacy else None),
+        Assignment(file.task, wire.encode(job.options), job.names, job.label_holder, file.rounds),
+        timeout=file.timeout,
+        warn=display.warn,
+        roster=roster,
+    )
+    accounts = {name: roster[name].account for name in job.names}
+    display.progress("Members are reading their data")
+    greetings, problems = channel.gather(job.names)
+    if problems and not (folder.started and isinstance(protocol, Rows)):
+        raise FedguildError("\n".join(problems))
+    for problem in problems:
+        display.warn(f"going on without {problem}")
+    settings = file.ledger.relative_to(job.path.parent)
+    book = Book.open(folder.path, settings, folder.run, file.task, accounts)
+    settlement = Settlement(channel, book)
+    if isinstance(protocol, Rows):
+        summary = _train(job, protocol, folder, settlement, greetings, display)
+    else:
+        summary = _relay(job, protocol, folder, settlement, greetings, display)
+    try:
+        settlement.book.flush()
+    except ChainError as error:
+        display.warn(f"{error}. The rounds are kept in {folder.path}; --resume records them")
+    summary.save(folder.path)
+    return summary
+
+
+def _train(
+    job: Job[Any],
+    protocol: Rows[Any],
+    folder: RunFolder,
+    settlement: Settlement,
+    greetings: Mapping[str, Parcel],
+    display: Display,
+) -> Summary:
+    file, channel, journal = job.file, settlement.channel, folder.journal
+    caps = {member.name: member.max_weight for member in file.members}
+    summer = Summer(channel, file.secure_sum, min(SMALLEST_SAFE_COHORT, len(caps)), caps.get)
+    schedule, private = protocol.schedule(job), None
+    if file.privacy:
+        plan, account = plan_privacy(file.privacy, schedule), journal.find("privacy", Account)
+        private = PrivateTotaller(summer, plan, account, partial(journal.put, "privacy"))
+    guild = Guild(
+        folder.path,
+        journal,
+        display,
+        summer,
+        settlement,
+        schedule,
+        greetings,
+        private,
+        file.compression,
+    )
+    report = protocol.coordinate(guild, job)
+    spent = None
+    if private:
+        settings, mechanism = private.plan.settings, private.plan.first_round
+        spent = PrivacySpent(
+            private.epsilon,
+            settings.delta,
+            protocol.unit,
+            settings.mechanism,
+            mechanism.noise_multiplier,
+        )
+    return Summary(
+        file.task,
+        dict(report.metrics),
+        spent,
+        guild.rounds_done,
+        channel.round_trips,
+        channel.bytes,
+        settlement.book.contributions(),
+        secure_sum=file.secure_sum,
+        notes=(*report.notes, *([TWO_MEMBER_NOTE] if len(caps) == 2 else [])),
+    )
+
+
+def _relay(
+    job: Job[Any],
+    protocol: Relay[Any],
+    folder: RunFolder,
+    settlement: Settlement,
+    greetings: Mapping[str, Parcel],
+    display: Display,
+) -> Summary:
+    channel, journal = settlement.channel, folder.journal
+    if saved := journal.find("checkpoint", RelayCheckpoint):
+        finished = saved.finished
+        settlement.book.record(saved.signed)
+    else:
+        role = protocol.coordinator
+        finished = relay(channel, greetings, display, role and (lambda link: role(link, job)))
+        settlement.settle(
+            outcome_of(finished),
+            None,
+            Testimony(finished),
+            checkpoint=lambda signed: journal.put("checkpoint", RelayCheckpoint(finished, signed)),
+        )
+        channel.drain()
+    findings = [finished[name].findings for name in sorted(finished)]
+    return Summary(
+        job.file.task,
+        {name: value for found in findings for name, value in found.metrics.items()},
+        None,
+        max(found.rounds for found in findings),
+        channel.round_trips,
+        channel.bytes,
+        settlement.book.contributions(),
+        next((found.matched_rows for found in findings if found.matched_rows is not None), None),
+        notes=tuple(dict.fromkeys(note for found in findings for note in found.notes)),
+    )

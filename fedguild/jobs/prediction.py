@@ -1,0 +1,27 @@
+"""Predicting with whatever model a run folder holds."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from fedguild.errors import InputError
+from fedguild.jobs.registry import load_task
+from fedguild.jobs.scoring.batch import predict_run
+from fedguild.jobs.scoring.local import is_split
+from fedguild.jobs.summary import Summary
+
+
+def predict_with_run(
+    run: Path, data: Mapping[str, Path], partners: Mapping[str, str], skip_unmatched: bool
+) -> Mapping[str, Any]:
+    if is_split(run):
+        table: Mapping[str, Any] = predict_run(run, data, partners, skip_unmatched)
+        return table
+    name = Summary.load(run).task
+    predict = load_task(name).predict
+    if predict is None:
+        hint = ": use `fedguild suggest`" if name == "keyboard" else ""
+        raise InputError(f"a {name} run has no model to predict with{hint}")
+    if partners or skip_unmatched:
+        raise InputError("--partner and --skip-unmatched are for models split between members")
+    return predict(run, data)

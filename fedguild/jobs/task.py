@@ -1,0 +1,71 @@
+"""What a task registers. Each module in jobs/tasks defines one `TASK`."""
+
+from collections.abc import Callable, Coroutine, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from fedguild.jobs.job import Job
+from fedguild.messages.relay import Findings
+from fedguild.privacy.settings import Schedule
+
+if TYPE_CHECKING:
+    from fedguild.clients.learner import Learner
+    from fedguild.clients.seat import Seat
+    from fedguild.runtime.link import Link
+    from fedguild.strategies.guild import Guild
+
+Options = TypeVar("Options")
+
+
+@dataclass(frozen=True)
+class Report:
+    """What the server side of a row-split task adds to the run's summary."""
+
+    metrics: dict[str, float]
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Rows(Generic[Options]):
+    """Members hold different rows and train through the secure sum.
+
+    `learner` reads and checks the member's data. `coordinate` runs on the server, and again from
+    the top on a resume. `unit` names what differential privacy protects.
+    """
+
+    learner: Callable[["Seat[Options]"], "Learner"]
+    schedule: Callable[[Job[Options]], Schedule]
+    coordinate: Callable[["Guild", Job[Options]], Report]
+    unit: str = "user"
+
+
+@dataclass(frozen=True)
+class Relay(Generic[Options]):
+    """Members hold different columns and run a protocol between them.
+
+    `coordinator` is the server's role in it, if it has one besides relaying.
+    """
+
+    member: Callable[["Link", "Seat[Options]"], Coroutine[Any, Any, Findings]]
+    coordinator: Callable[["Link", Job[Options]], Coroutine[Any, Any, None]] | None = None
+
+
+@dataclass(frozen=True)
+class Task(Generic[Options]):
+    """A kind of job.
+
+    options: the dataclass of the [model] table; its `__post_init__` may raise ValueError.
+    template: the commented job file that `fedguild init` writes.
+    protocol: how the task runs, which may depend on its options.
+    check: raises InputError if the job file does not suit the task. It reads no member's data.
+    predict: from a run folder and a file by member name, the columns that `fedguild predict` writes.
+    compare: from a job and its run folder, metrics by baseline, such as "alone" and "pooled".
+    """
+
+    options: type[Options]
+    template: str
+    protocol: Callable[[Options], Rows[Options] | Relay[Options]]
+    check: Callable[[Job[Options]], None] | None = None
+    predict: Callable[[Path, Mapping[str, Path]], Mapping[str, Any]] | None = None
+    compare: Callable[[Job[Options], Path], dict[str, dict[str, float]]] | None = None

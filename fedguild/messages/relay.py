@@ -1,0 +1,93 @@
+"""Messages of the relay, which carries the protocols between members that split the columns."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from fedguild.ledger.records import Outcome
+
+
+@dataclass(frozen=True)
+class Envelope:
+    sender: str
+    recipient: str
+    sealed: bytes
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    """The steps from which a member could go on."""
+
+    steps: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Begin:
+    from_step: int | None
+
+
+@dataclass(frozen=True)
+class Progress:
+    text: str
+    done: int = 0
+    total: int = 0
+
+
+@dataclass(frozen=True)
+class Mail:
+    envelopes: tuple[Envelope, ...]
+    waiting_for: str | None = None
+    progress: Progress | None = None
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What a member tells the server and the other members when its role is done.
+
+    `files` names the member's model files, relative to its folder; their hashes go on the ledger.
+    `scores` holds gains by member name, and at most one member should give a score for each.
+    `quality` names the metric that the ledger plots. `notes` are printed in the run's summary.
+    """
+
+    metrics: dict[str, float] = field(default_factory=dict)
+    quality: str | None = None
+    scores: dict[str, float] = field(default_factory=dict)
+    method: str = "shapley"
+    files: tuple[str, ...] = ()
+    matched_rows: int | None = None
+    rounds: int = 1
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Finished:
+    findings: Findings
+    file_hashes: dict[str, str]
+    signature: bytes
+
+
+@dataclass(frozen=True)
+class Testimony:
+    """Every member's signed findings, from which each can work out the round's record."""
+
+    finished: dict[str, Finished]
+
+
+def outcome_of(finished: Mapping[str, Finished]) -> Outcome:
+    names = tuple(sorted(finished))
+    findings = [finished[name].findings for name in names]
+    scores = {name: score for found in findings for name, score in found.scores.items()}
+    return Outcome(
+        files={
+            f"members/{name}/{file}": file_hash
+            for name in names
+            for file, file_hash in finished[name].file_hashes.items()
+        },
+        participants=names,
+        scores=scores,
+        method=next((found.method for found in findings if found.scores), "participation"),
+        flagged=False,
+        epsilon=None,
+        quality=next(
+            (found.metrics.get(found.quality) for found in findings if found.quality), None
+        ),
+    )

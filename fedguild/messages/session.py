@@ -1,0 +1,56 @@
+"""How every run opens: each member makes keys for this session and learns the others'."""
+
+from dataclasses import dataclass
+
+from fedguild.crypto.identity import PublicIdentity
+from fedguild.privacy.settings import Budget
+
+COORDINATOR = "coordinator"
+MAX_MEMBERS = 1000
+RUN_ID_BYTES = 32
+
+
+@dataclass(frozen=True)
+class Hello:
+    run: bytes
+    budget: Budget | None
+
+    def __post_init__(self) -> None:
+        if len(self.run) != RUN_ID_BYTES:
+            raise ValueError(f"a run id has {RUN_ID_BYTES} bytes")
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """The job, as far as members are told. It holds no path: a member's policy names its data."""
+
+    task: str
+    options: bytes
+    members: tuple[str, ...]
+    label_holder: str | None
+    rounds: int | None
+
+
+@dataclass(frozen=True)
+class Card:
+    """Session keys, signed with the key on the roster (unsigned in a simulation without one)."""
+
+    name: str
+    keys: PublicIdentity
+    signature: bytes = b""
+    account: str = ""
+    gives_scores: bool = False
+    smallest_cohort: int = 2
+
+
+@dataclass(frozen=True)
+class Introductions:
+    cards: tuple[Card, ...]
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why a part of a message got no answer. It never quotes data."""
+
+    reason: str
+    session_lost: bool = False

@@ -1,0 +1,134 @@
+"""Messages of one secure sum, in their order. `serial` counts the sums of a session."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedguild.crypto.randomness import Stream, digest
+from fedguild.crypto.sums.scheme import MAX_BITS, Layout, Plan
+from fedguild.messages.session import MAX_MEMBERS
+from fedguild.privacy.mechanism import Mechanism
+from fedguild.wire import Array
+
+MAX_VALUES = 2**28
+MAX_METRIC_VALUES = 2**14
+# Each member checks that this many of the others answered the same request as it did.
+PLEDGES_CHECKED = 8
+
+
+@dataclass(frozen=True)
+class Prepare:
+    serial: int
+    scheme: str
+    cohort: tuple[str, ...]
+    fewest: int
+
+    def __post_init__(self) -> None:
+        if not len(set(self.cohort)) == len(self.cohort) <= MAX_MEMBERS:
+            raise ValueError(f"a cohort has at most {MAX_MEMBERS} members, each named once")
+
+    def plan(self, run: bytes, session_keys: list[object]) -> Plan:
+        return Plan(digest("sum", run, self, session_keys), self.cohort, self.fewest)
+
+
+@dataclass(frozen=True)
+class Offer:
+    data: bytes
+
+
+@dataclass(frozen=True)
+class Thinning:
+    """Compression: all members send the same one in `stride` of the values, each in its turn."""
+
+    stride: int
+    round: int
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.stride <= 64:
+            raise ValueError("the stride is between 1 and 64")
+
+    def kept(self, size: int) -> Array:
+        cycle, turn = divmod(self.round - 1, self.stride)
+        turns = Stream(digest("thinning", cycle)).integers(size, np.uint16) % self.stride
+        return np.flatnonzero(turns == turn)
+
+    def sizes(self, sizes: tuple[int, ...]) -> tuple[int, ...]:
+        ends = np.searchsorted(self.kept(sum(sizes)), np.cumsum(sizes))
+        return tuple(np.diff(ends, prepend=0).tolist())
+
+
+@dataclass(frozen=True)
+class Ask:
+    """How to turn an answer, with parts of these `sizes`, into integers. The same for everyone.
+
+    With a `mechanism` the sum is private. Otherwise the integers are a head of wide numbers
+    (weight, weighted norm, each part's peak, metrics) and then, given `exponents`, the parts on
+    those scales; with `wide`, the parts go in the head. Asked again for the same round and model,
+    a member repeats its answer. `direction` is what private scores are taken against.
+    """
+
+    round: int
+    sizes: tuple[int, ...]
+    bits: int = MAX_BITS
+    exponents: tuple[int, ...] | None = None
+    wide: bool = False
+    sample_rate: float = 1.0
+    norm_bound: float | None = None
+    thinning: Thinning | None = None
+    mechanism: Mechanism | None = None
+    direction: Array | None = None
+
+    def __post_init__(self) -> None:
+        if min(self.sizes, default=0) < 0 or sum(self.sizes) > MAX_VALUES:
+            raise ValueError(f"a sum has at most {MAX_VALUES:,} values")
+        if not 16 <= self.bits <= MAX_BITS or not 0 < (self.norm_bound or 1) < math.inf:
+            raise ValueError("bits or norm bound out of range")
+        if self.exponents is not None and (
+            len(self.exponents) != len(self.sizes) or any(abs(e) > 1000 for e in self.exponents)
+        ):
+            raise ValueError("each part needs one exponent within ±1000")
+
+    @property
+    def sent_sizes(self) -> tuple[int, ...]:
+        return self.thinning.sizes(self.sizes) if self.thinning else self.sizes
+
+
+@dataclass(frozen=True)
+class Protect:
+    serial: int
+    briefing: bytes
+    max_weight: float | None = None
+
+
+@dataclass(frozen=True)
+class Protected:
+    data: bytes
+
+
+@dataclass(frozen=True)
+class Pledge:
+    """What a member summed, signed. `metrics` gives the shape of each metric by name."""
+
+    layout: Layout
+    metrics: dict[str, tuple[int, ...]]
+    signature: bytes
+
+
+@dataclass(frozen=True)
+class Reveal:
+    serial: int
+    survivors: tuple[str, ...]
+    pledges: dict[str, bytes]
+    request: bytes
+
+
+@dataclass(frozen=True)
+class Revealed:
+    data: bytes
+
+
+def witnesses(member: str, survivors: tuple[str, ...]) -> tuple[str, ...]:
+    """The survivors after this member, in a ring, so that any disagreement is seen by someone."""
+    place = survivors.index(member)
+    return (survivors[place + 1 :] + survivors[:place])[:PLEDGES_CHECKED]

@@ -1,0 +1,98 @@
+"""What has been released, and what it costs, by privacy loss distributions (dp-accounting)."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+from fedguild.errors import RefusalError
+from fedguild.privacy.settings import Budget
+
+# Below this the loss distribution of a sampled release grows too wide to hold.
+LEAST_SAMPLED_NOISE = 0.4
+# Losses are rounded pessimistically to this grid.
+_LOSS_GRID = 1e-3
+
+
+@dataclass(frozen=True)
+class Release:
+    """A Gaussian mechanism on a Poisson sample of the units, `count` times."""
+
+    noise_multiplier: float
+    sample_rate: float = 1.0
+    count: int = 1
+
+    def __post_init__(self) -> None:
+        least = 0.01 if self.sample_rate == 1 else LEAST_SAMPLED_NOISE
+        if not (least <= self.noise_multiplier < math.inf and 0 < self.sample_rate <= 1):
+            raise RefusalError("a release with so little noise cannot be accounted for")
+
+
+@dataclass(frozen=True)
+class Spending:
+    releases: tuple[Release, ...] = ()
+
+    def plus(self, *more: Release) -> "Spending":
+        """Equal releases are counted, and unsampled ones merge exactly into one Gaussian."""
+        sampled: dict[Release, int] = {}
+        precision = 0.0
+        for release in (*self.releases, *more):
+            if release.sample_rate == 1:
+                precision += release.count / release.noise_multiplier**2
+            else:
+                key = replace(release, count=1)
+                sampled[key] = sampled.get(key, 0) + release.count
+        merged = [Release(precision**-0.5)] if precision else []
+        return Spending((*merged, *(replace(key, count=n) for key, n in sampled.items())))
+
+    def event(self) -> Any:
+        """The same as a dp-accounting event, for any of its accountants."""
+        import dp_accounting as dp
+
+        return dp.ComposedDpEvent(
+            [
+                dp.SelfComposedDpEvent(
+                    dp.PoissonSampledDpEvent(r.sample_rate, dp.GaussianDpEvent(r.noise_multiplier)),
+                    r.count,
+                )
+                for r in self.releases
+            ]
+        )
+
+    def epsilon(self, delta: float) -> float:
+        return _epsilon(self.plus().releases, delta)
+
+    def within(self, budget: Budget) -> bool:
+        return self.epsilon(budget.delta) <= budget.epsilon
+
+
+def noise_for_whole_budget(budget: Budget) -> float:
+    """The multiplier of the one unsampled release that would spend it all."""
+    from dp_accounting import gaussian_mechanism
+
+    return float(gaussian_mechanism.get_sigma_gaussian(budget.epsilon, budget.delta))
+
+
+@lru_cache(maxsize=256)
+def _epsilon(releases: tuple[Release, ...], delta: float) -> float:
+    from dp_accounting import gaussian_mechanism
+
+    if not releases:
+        return 0.0
+    if len(releases) == 1 and releases[0].sample_rate == 1:
+        # A Gaussian's loss distribution has a closed form.
+        return float(gaussian_mechanism.get_epsilon_gaussian(releases[0].noise_multiplier, delta))
+    losses = [_losses(r.noise_multiplier, r.sample_rate).self_compose(r.count) for r in releases]
+    composed = losses[0]
+    for loss in losses[1:]:
+        composed = composed.compose(loss)
+    return float(composed.get_epsilon_for_delta(delta))
+
+
+@lru_cache(maxsize=16)
+def _losses(noise_multiplier: float, sample_rate: float) -> Any:
+    from dp_accounting.pld import privacy_loss_distribution
+
+    return privacy_loss_distribution.from_gaussian_mechanism(
+        noise_multiplier, sampling_prob=sample_rate, value_discretization_interval=_LOSS_GRID
+    )

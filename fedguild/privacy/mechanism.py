@@ -1,0 +1,95 @@
+"""The distributed Gaussian mechanism: what one member adds to a private sum, and what it costs."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedguild.crypto.randomness import Stream
+from fedguild.privacy.accounting import Release
+from fedguild.privacy.clipping import ClippedSum
+from fedguild.privacy.noise import discrete_gaussian, tree_noise, tree_sensitivity_squared
+from fedguild.wire import Array
+
+# After the update come two values: the count of users, and the balance of unclipped to clipped.
+EXTRA_VALUES = 2
+
+
+@dataclass(frozen=True)
+class Mechanism:
+    """One private sum. Each user adds (clipped update / clip, count_weight, ±quantile_weight).
+
+    `tree_step` counts DP-FTRL's steps from 1; without it users are sampled and noise is fresh.
+    """
+
+    noise_multiplier: float
+    clip: float
+    sample_rate: float = 1.0
+    members_per_user: int = 1
+    count_weight: float = 0.0
+    quantile_weight: float = 0.0
+    tree_step: int | None = None
+
+    def __post_init__(self) -> None:
+        if not (
+            0 < self.noise_multiplier < 1e6
+            and 0 < self.clip < math.inf
+            and 1e-4 <= self.sample_rate <= 1
+            and 1 <= self.members_per_user <= 1000
+            and 0 <= self.count_weight <= 1
+            and 0 <= self.quantile_weight <= 1
+        ):
+            raise ValueError("the privacy mechanism is out of range")
+
+    @property
+    def separation(self) -> int:
+        """Under DP-FTRL, each user takes part once in this many steps."""
+        return round(1 / self.sample_rate)
+
+    def cost(self, count: int = 1) -> tuple[Release, ...]:
+        """What this sum costs, together with the `count` - 1 like it that follow."""
+        if self.tree_step is None:
+            # The chance that a user is sampled at any of the members that hold its data.
+            rate = 1 - (1 - self.sample_rate) ** self.members_per_user
+            return (Release(self.noise_multiplier, rate, count),)
+        # At several members a user may have different turns, so no separation is assumed.
+        separation = self.separation if self.members_per_user == 1 else 1
+        added = tree_sensitivity_squared(self.tree_step - 1 + count, separation)
+        added -= tree_sensitivity_squared(self.tree_step - 1, separation)
+        return (Release(self.noise_multiplier / math.sqrt(added)),) if added else ()
+
+    def select(self, users: int) -> Array:
+        """The users who take part, drawn in secret, or under DP-FTRL those whose turn it is."""
+        if self.tree_step is not None:
+            return np.arange((self.tree_step - 1) % self.separation, users, self.separation)
+        return np.flatnonzero(Stream().uniform(users) <= self.sample_rate)
+
+    def stddev(self, size: int) -> float:
+        """The noise that the guarantee needs in each value, in grid steps."""
+        norm = math.hypot(1, self.count_weight, self.quantile_weight) * grid_steps(size)
+        # One user can change how each value of the member's sum is rounded, by at most one step.
+        sensitivity = norm + math.sqrt(size + EXTRA_VALUES)
+        return self.noise_multiplier * sensitivity * self.members_per_user
+
+    def share_stddev(self, size: int, fewest: int) -> float:
+        """One member's share. The others' shares suffice even if one member reveals its own."""
+        return self.stddev(size) / math.sqrt(fewest - 1)
+
+    def privatise(self, clipped: ClippedSum, fewest: int, tree_secret: bytes = b"") -> Array:
+        size = len(clipped.total)
+        extras = (
+            self.count_weight * clipped.users,
+            self.quantile_weight * (2 * clipped.unclipped - clipped.users),
+        )
+        values = np.rint(np.append(clipped.total, extras) * grid_steps(size)).astype(np.int64)
+        stddev = self.share_stddev(size, fewest)
+        if self.tree_step is None:
+            values += discrete_gaussian(stddev, len(values))
+        else:
+            values += tree_noise(stddev, len(values), tree_secret, self.tree_step)
+        return values
+
+
+def grid_steps(size: int) -> int:
+    """Integer steps in one clipping bound: so many that rounding adds under 1% to sensitivity."""
+    return 1 << max(14, math.ceil(math.log2(128 * math.sqrt(size + EXTRA_VALUES))))

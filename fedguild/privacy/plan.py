@@ -1,0 +1,76 @@
+"""From a budget and a schedule to the noise that they allow."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+from fedguild.privacy.accounting import (
+    LEAST_SAMPLED_NOISE,
+    Release,
+    Spending,
+    noise_for_whole_budget,
+)
+from fedguild.privacy.mechanism import Mechanism
+from fedguild.privacy.settings import Privacy, Schedule
+
+SCORE_SHARE = 0.03
+# With these weights the user count and the clipping statistic each add under 1% to the noise.
+_STATISTIC_WEIGHT = 0.125
+# Members are few, so their clipping statistic needs more weight to show through the noise.
+_MEMBER_STATISTIC_WEIGHT = 0.5
+_CALIBRATION_PRECISION = 1.002
+
+
+@dataclass(frozen=True)
+class PrivacyPlan:
+    """`reserve` is the share of the budget kept for releases other than training rounds.
+
+    A share is of the squared inverse noise multiplier, in which Gaussian releases add up.
+    """
+
+    settings: Privacy
+    first_round: Mechanism
+    reserve: float
+
+    def noise_for_share(self, share: float) -> float:
+        return noise_for_whole_budget(self.settings.budget) / math.sqrt(share)
+
+    def reserved(self, share_spent: float = 0.0) -> tuple[Release, ...]:
+        left = self.reserve - share_spent
+        return (Release(self.noise_for_share(left)),) if left > 1e-9 else ()
+
+
+@lru_cache(maxsize=8)
+def plan_privacy(
+    settings: Privacy, schedule: Schedule, *, unit_is_member: bool = False
+) -> PrivacyPlan:
+    """Find the least noise with which all rounds and the reserve fit in the budget."""
+    quantile_weight = _MEMBER_STATISTIC_WEIGHT if unit_is_member else _STATISTIC_WEIGHT
+    mechanism = Mechanism(
+        noise_multiplier=1.0,
+        clip=settings.clip or schedule.clip,
+        sample_rate=settings.sample_rate or schedule.sample_rate,
+        members_per_user=settings.members_per_user,
+        count_weight=0.0 if unit_is_member else _STATISTIC_WEIGHT,
+        quantile_weight=quantile_weight if settings.adaptive_clip else 0.0,
+        tree_step=1 if settings.mechanism == "ftrl" else None,
+    )
+    plan = PrivacyPlan(settings, mechanism, schedule.tally_share + SCORE_SHARE * schedule.scored)
+
+    def fits(noise_multiplier: float) -> bool:
+        rounds = replace(mechanism, noise_multiplier=noise_multiplier).cost(schedule.rounds)
+        return Spending((*rounds, *plan.reserved())).within(settings.budget)
+
+    # Start from what unsampled rounds would need; sampling only lowers it, a tree raises it.
+    high = noise_for_whole_budget(settings.budget) * math.sqrt(schedule.rounds)
+    high = max(high, LEAST_SAMPLED_NOISE)
+    while not fits(high):
+        high *= 2
+    low = max(high / 2, LEAST_SAMPLED_NOISE)
+    while low > LEAST_SAMPLED_NOISE and fits(low):
+        low, high = max(low / 2, LEAST_SAMPLED_NOISE), low
+    while high > low * _CALIBRATION_PRECISION:
+        middle = math.sqrt(low * high)
+        low, high = (low, middle) if fits(middle) else (middle, high)
+    # The margin keeps the last round affordable however the sums of floats round.
+    return replace(plan, first_round=replace(mechanism, noise_multiplier=high * 1.0001))

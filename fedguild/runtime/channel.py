@@ -1,0 +1,206 @@
+"""The server's line to its members: names in place of node ids, and parcels in place of records."""
+
+import time
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from typing import TypeVar
+
+from flwr.app import Message, MessageType, RecordDict
+from flwr.serverapp import Grid
+
+from fedguild.crypto.identity import Identity
+from fedguild.errors import FedguildError, ProtocolError
+from fedguild.messages.session import COORDINATOR, MAX_MEMBERS, Card, Failure, Hello, Introductions
+from fedguild.runtime.parcel import RECORD_KEY, Parcel
+from fedguild.runtime.policy import Roster
+
+T = TypeVar("T")
+
+# A side conversation: it yields parts by member, and gets the replies of the trip that took them.
+Rider = Generator[Mapping[str, Parcel], Mapping[str, Parcel], None]
+
+
+class Channel:
+    def __init__(
+        self,
+        grid: Grid,
+        hello: Hello,
+        *greeting: object,
+        timeout: float,
+        warn: Callable[[str], None],
+        roster: Roster | None = None,
+    ) -> None:
+        self.grid = grid
+        self.run = hello.run
+        self.timeout = timeout
+        self.warn = warn
+        self.roster = roster
+        self.identity = Identity()
+        self.message_type: str = MessageType.TRAIN
+        self.cards: dict[str, Card] = {}
+        self.nodes: dict[str, int] = {}
+        self.round_trips = 0
+        self.bytes = 0
+        self._greeting = Parcel(hello, *greeting)
+        self._enclosures: dict[str, Parcel] = {}
+        self._rider: tuple[Rider, Mapping[str, Parcel]] | None = None
+
+    def greet(self, node_ids: Iterable[int]) -> tuple[dict[str, Parcel], dict[int, str]]:
+        """Open a session at these nodes. Returns replies by name, and failures by node."""
+        welcomed, failures = {}, {}
+        replies = self._round_trip(dict.fromkeys(node_ids, self._greeting))
+        for node, reply in replies.items():
+            try:
+                card = reply.get(Card)
+                if self.roster and not self.roster[card.name].signed(
+                    card.signature, "card", self.run, card.name, card.keys
+                ):
+                    raise ProtocolError(f"its keys are not those of {card.name!r} on the roster")
+                if card.name in welcomed or card.name == COORDINATOR:
+                    raise ProtocolError(f"another node is also called {card.name!r}")
+            except FedguildError as error:
+                failures[node] = str(error)
+                continue
+            self.cards[card.name], self.nodes[card.name], welcomed[card.name] = card, node, reply
+        if len(self.cards) > MAX_MEMBERS:
+            raise ProtocolError(f"a run takes at most {MAX_MEMBERS} members")
+        if welcomed:
+            self.enclose(
+                Introductions((*self.cards.values(), Card(COORDINATOR, self.identity.public)))
+            )
+        return welcomed, failures
+
+    def gather(self, names: Sequence[str]) -> tuple[dict[str, Parcel], list[str]]:
+        """Greet nodes as they connect, until these members are in or the time is up.
+
+        Returns their replies and, if some are missing, what is known about why.
+        """
+        deadline = time.monotonic() + self.timeout
+        welcomed: dict[str, Parcel] = {}
+        failures: dict[int, str] = {}
+        greeted: set[int] = set()
+        while True:
+            arrivals = sorted(set(self.grid.get_node_ids()) - greeted)
+            replies, refusals = self.greet(arrivals)
+            greeted.update(arrivals)
+            welcomed |= replies
+            failures |= refusals
+            missing = [name for name in names if name not in welcomed]
+            refused = {n for n in missing if any(f.startswith(f"{n}: ") for f in failures.values())}
+            if refused == set(missing) or time.monotonic() > deadline:
+                break
+            if arrivals or not greeted:
+                self.warn(f"waiting for {', '.join(missing)}")
+            time.sleep(0.5 if greeted else 3)
+        problems = [f for f in failures.values() if f.partition(": ")[0] in refused]
+        absent = [name for name in missing if name not in refused]
+        return welcomed, problems + [
+            f"{name}: gave no answer within {self.timeout:g} s" for name in absent
+        ]
+
+    def exchange(
+        self, parcels: Mapping[str, Parcel], originals: Mapping[str, Message] | None = None
+    ) -> dict[str, Parcel]:
+        """One round trip. A member that gives no answer is represented by a Failure.
+
+        Each parcel travels inside the member's message in `originals`, if it has one.
+        """
+        # An app may have no handler for its own messages of another type, so nothing rides there.
+        foreign = any(
+            m.metadata.message_type != self.message_type for m in (originals or {}).values()
+        )
+        rider = None if foreign else self._rider
+        riding = rider[1] if rider else {}
+        outgoing = {
+            name: Parcel(self._enclosures.pop(name, None), parcels.get(name), riding.get(name))
+            for name in sorted({*parcels, *riding})
+            if name in self.cards
+        }
+        by_node = self._round_trip(
+            {self.nodes[name]: parcel for name, parcel in outgoing.items()},
+            {self.nodes[name]: message for name, message in (originals or {}).items()},
+        )
+        gone = Parcel(Failure("is not connected", session_lost=True))
+        replies = dict.fromkeys((*parcels, *riding), gone)
+        replies |= {name: by_node[self.nodes[name]] for name in outgoing}
+        for name in outgoing:
+            if _session_lost(replies[name]):
+                del self.cards[name]
+        if rider:
+            self._advance(rider[0], {name: replies[name] for name in riding})
+        return {name: replies[name] for name in parcels}
+
+    def collect(
+        self, replies: Mapping[str, Parcel], kind: type[T]
+    ) -> tuple[dict[str, T], dict[str, str]]:
+        """Each member's part of this kind, and each other member's reason for giving none."""
+        parts, reasons = {}, {}
+        for name, reply in replies.items():
+            try:
+                parts[name] = reply.get(kind)
+            except ProtocolError as error:
+                reasons[name] = named(name, str(error))
+        return parts, reasons
+
+    def enclose(self, part: object) -> None:
+        """Send a part that needs no answer with each member's next message."""
+        encoded = Parcel(part)
+        for name in self.cards:
+            self._enclosures.setdefault(name, Parcel()).put(encoded)
+
+    def ride(self, rider: Rider) -> None:
+        """Let a conversation travel on the next round trips, after any earlier one has ended."""
+        self.drain()
+        self._advance(rider, None)
+
+    def drain(self) -> None:
+        while self._rider:
+            self.exchange({})
+
+    def _advance(self, rider: Rider, replies: Mapping[str, Parcel] | None) -> None:
+        self._rider = None
+        try:
+            self._rider = rider, next(rider) if replies is None else rider.send(replies)
+        except StopIteration:
+            return
+
+    def _round_trip(
+        self, parcels: Mapping[int, Parcel], originals: Mapping[int, Message] | None = None
+    ) -> dict[int, Parcel]:
+        if not parcels:
+            return {}
+        messages = []
+        for node, parcel in parcels.items():
+            original = (originals or {}).get(node)
+            content = RecordDict(dict(original.content) if original else {})
+            content[RECORD_KEY] = parcel.record()
+            self.bytes += sum(record.count_bytes() for record in content.array_records.values())
+            message_type = original.metadata.message_type if original else self.message_type
+            messages.append(Message(content, node, message_type))
+        silence = Failure(f"gave no answer within {self.timeout:g} s", session_lost=True)
+        replies = dict.fromkeys(parcels, Parcel(silence))
+        for reply in self.grid.send_and_receive(messages, timeout=self.timeout):
+            node = reply.metadata.src_node_id
+            if node not in replies:
+                continue
+            if reply.has_error():
+                lost = node not in (originals or {})
+                replies[node] = Parcel(Failure(reply.error.reason or "failed", session_lost=lost))
+            else:
+                replies[node] = Parcel.inside(reply.content)
+                self.bytes += sum(map(len, replies[node].encoded.values()))
+        self.round_trips += 1
+        return replies
+
+
+def named(name: str, reason: str) -> str:
+    """The reason under its sender's name, with nothing in it that a terminal would act on."""
+    text = "".join(char if char.isprintable() else " " for char in reason)
+    return f"{name}: {text.removeprefix(f'{name}: ')}"
+
+
+def _session_lost(reply: Parcel) -> bool:
+    try:
+        failure = reply.find(Failure)
+    except ProtocolError:
+        return True
+    return failure is not None and failure.session_lost

@@ -1,0 +1,15 @@
+"""Where a running job says how it is doing."""
+
+import logging
+
+logger = logging.getLogger("fedguild")
+
+
+class Display:
+    """Writes to the "fedguild" logger. The command line puts a progress bar in its place."""
+
+    def progress(self, text: str, done: int = 0, total: int = 0) -> None:
+        logger.info("%s", f"{text} ({done}/{total})" if total else text)
+
+    def warn(self, text: str) -> None:
+        logger.warning("%s", text)

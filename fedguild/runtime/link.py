@@ -1,0 +1,109 @@
+"""A role's end of the relay. Roles are coroutines, so a protocol reads from top to bottom."""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Coroutine, Generator, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from fedguild import wire
+from fedguild.crypto.identity import Identity, PublicIdentity
+from fedguild.errors import ProtocolError
+from fedguild.messages.relay import Envelope, Mail, Progress
+from fedguild.messages.session import COORDINATOR
+
+__all__ = ["COORDINATOR", "Link", "Role"]
+
+T = TypeVar("T")
+
+
+class Link:
+    """Sealed, numbered messages to and from the other members and the coordinator.
+
+    All that a role sends before it has to wait travels in one round trip. What it sends to
+    COORDINATOR the server reads; the rest the server can only relay.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        members: Iterable[str],
+        identity: Identity,
+        peers: Mapping[str, PublicIdentity],
+    ) -> None:
+        self.name = name
+        self.members = tuple(sorted(members))
+        self.others = tuple(member for member in self.members if member != name)
+        self.identity = identity
+        self.peers = peers
+        self._outbox: list[Envelope] = []
+        self._inbox: defaultdict[str, deque[Envelope]] = defaultdict(deque)
+        self._sent: Counter[str] = Counter()
+        self._received: Counter[str] = Counter()
+        self._progress: Progress | None = None
+
+    def send(self, recipient: str, message: object) -> None:
+        plaintext = wire.encode(wire.Tagged.of(message))
+        sealed = self.identity.seal(self.peers[recipient], plaintext, self._sent[recipient])
+        self._sent[recipient] += 1
+        self._outbox.append(Envelope(self.name, recipient, sealed))
+
+    async def receive(self, sender: str, *kinds: type[T]) -> T:
+        """The sender's next message, which must be of one of these types."""
+        while not self._inbox[sender]:
+            await _Wait(sender)
+        sealed = self._inbox[sender].popleft().sealed
+        with self.blaming(sender):
+            plaintext = self.identity.unseal(self.peers[sender], sealed, self._received[sender])
+            self._received[sender] += 1
+            return wire.decode(plaintext, wire.Tagged).open(*kinds)
+
+    @contextmanager
+    def blaming(self, sender: str) -> Iterator[None]:
+        """Name the sender in a ProtocolError that is raised while checking its message."""
+        try:
+            yield
+        except ProtocolError as error:
+            raise ProtocolError(f"from {sender}: {error}") from error
+
+    def progress(self, text: str, done: int = 0, total: int = 0) -> None:
+        """Tell the server's progress bar where the job is."""
+        self._progress = Progress(text, done, total)
+
+    def deliver(self, envelopes: Iterable[Envelope]) -> None:
+        for envelope in envelopes:
+            self._inbox[envelope.sender].append(envelope)
+
+    def collect(self, waiting_for: str | None) -> Mail:
+        mail = Mail(tuple(self._outbox), waiting_for, self._progress)
+        self._outbox, self._progress = [], None
+        return mail
+
+
+class Role(Generic[T]):
+    """A running coroutine with its link. `result` is set once `done`."""
+
+    def __init__(self, link: Link, coroutine: Coroutine[Any, Any, T]) -> None:
+        self.link = link
+        self.done = False
+        self.result: T | None = None
+        self._coroutine = coroutine
+
+    def step(self, envelopes: Iterable[Envelope]) -> Mail:
+        """Run until the role has to wait, and return what it has to send."""
+        self.link.deliver(envelopes)
+        waiting_for = None
+        if not self.done:
+            try:
+                waiting_for = self._coroutine.send(None)
+            except StopIteration as stop:
+                self.done, self.result = True, stop.value
+        return self.link.collect(waiting_for)
+
+
+@dataclass(frozen=True)
+class _Wait:
+    sender: str
+
+    def __await__(self) -> Generator[str, None, None]:
+        yield self.sender

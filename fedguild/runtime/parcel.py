@@ -1,0 +1,63 @@
+"""Typed parts inside a Flower record. A message holds several, so steps can share a round trip."""
+
+from typing import TypeVar
+
+from flwr.app import Array, ArrayRecord, RecordDict
+
+from fedguild import wire
+from fedguild.errors import ProtocolError
+from fedguild.messages.session import Failure
+
+T = TypeVar("T")
+
+RECORD_KEY = "fedguild"
+
+
+class Parcel:
+    """At most one part of each dataclass, held encoded and decoded when asked for."""
+
+    def __init__(self, *parts: object) -> None:
+        self.encoded: dict[str, bytes] = {}
+        self.put(*parts)
+
+    @staticmethod
+    def inside(records: RecordDict) -> "Parcel":
+        parcel = Parcel()
+        record = records.get(RECORD_KEY)
+        if isinstance(record, ArrayRecord):
+            parcel.encoded = {kind: array.data for kind, array in record.items()}
+        return parcel
+
+    def record(self) -> ArrayRecord:
+        # Flower sends arrays in chunks, which it does not do for other bytes.
+        return ArrayRecord(
+            {
+                kind: Array(dtype="uint8", shape=(len(data),), stype="bytes", data=data)
+                for kind, data in self.encoded.items()
+            }
+        )
+
+    def put(self, *parts: object) -> None:
+        """Add dataclasses, or the parts of other parcels without encoding them again."""
+        for part in parts:
+            if isinstance(part, Parcel):
+                self.encoded.update(part.encoded)
+            elif part is not None:
+                self.encoded[type(part).__name__] = wire.encode(part)
+
+    def __contains__(self, kind: type) -> bool:
+        return kind.__name__ in self.encoded
+
+    def find(self, kind: type[T]) -> T | None:
+        return wire.decode(self.encoded[kind.__name__], kind) if kind in self else None
+
+    def get(self, kind: type[T]) -> T:
+        """The part, or a ProtocolError with the sender's reason for leaving it out."""
+        part = self.find(kind)
+        if part is None:
+            failure = self.find(Failure)
+            raise ProtocolError(failure.reason[:500] if failure else f"sent no {kind.__name__}")
+        return part
+
+    def discard(self, kind: type) -> None:
+        self.encoded.pop(kind.__name__, None)

@@ -1,0 +1,111 @@
+"""What a member has decided for itself, and whom it knows. Neither comes from the server."""
+
+import unicodedata
+from dataclasses import dataclass
+
+from fedguild.crypto.identity import PublicIdentity
+from fedguild.errors import RefusalError
+from fedguild.messages.session import COORDINATOR
+from fedguild.privacy.settings import Budget
+
+ANYTHING = "*"
+SMALLEST_SAFE_COHORT = 3
+
+
+@dataclass(frozen=True)
+class Policy:
+    """A member's policy.toml. Paths are relative to it.
+
+    tasks: the tasks that it takes part in.
+    allow: the inherent leaks that it accepts, by the names on the tasks' pages.
+    budget: its privacy budget over all runs. With one, it refuses every run without privacy.
+    base_share: the only base share of the payout under which it signs rounds.
+    runs: where it keeps each run's files.
+    """
+
+    name: str
+    data: str | None = None
+    id: str | None = None
+    label: str | None = None
+    tasks: tuple[str, ...] = ()
+    smallest_cohort: int = SMALLEST_SAFE_COHORT
+    allow: tuple[str, ...] = ()
+    budget: Budget | None = None
+    base_share: float | None = None
+    runs: str = "runs/{run}"
+    version: int = 1
+
+    def __post_init__(self) -> None:
+        check_member_name(self.name)
+        if self.smallest_cohort < 2:
+            raise ValueError("smallest_cohort must be at least 2: a sum of one hides nothing")
+        if self.version != 1:
+            raise ValueError(f"this fedguild reads version 1, not {self.version}")
+
+    def allows(self, leak: str) -> bool:
+        return leak in self.allow or ANYTHING in self.allow
+
+    def require(self, leak: str) -> None:
+        if not self.allows(leak):
+            raise RefusalError(f"its policy does not list {leak!r} under `allow`")
+
+
+@dataclass(frozen=True)
+class RosterEntry:
+    """The public half of a member: its signing key in hex, and its ledger address."""
+
+    name: str
+    key: str
+    account: str
+
+    def __post_init__(self) -> None:
+        check_member_name(self.name)
+        if len(bytes.fromhex(self.key)) != 32:
+            raise ValueError(f"the key of {self.name!r} must be 64 hex digits")
+
+    def signed(self, signature: bytes, *statement: object) -> bool:
+        return PublicIdentity(bytes.fromhex(self.key), b"").signed(signature, *statement)
+
+
+@dataclass(frozen=True)
+class RosterContract:
+    """The only contract for which the members sign rounds. The salt is in hex."""
+
+    chain_id: int
+    address: str
+    salt: str
+
+
+@dataclass(frozen=True)
+class Roster:
+    members: tuple[RosterEntry, ...]
+    contract: RosterContract | None = None
+    version: int = 1
+
+    def __post_init__(self) -> None:
+        if len({member.name for member in self.members}) < len(self.members):
+            raise ValueError("a member is on the roster twice")
+        if self.version != 1:
+            raise ValueError(f"this fedguild reads version 1, not {self.version}")
+
+    def __getitem__(self, name: str) -> RosterEntry:
+        for member in self.members:
+            if member.name == name:
+                return member
+        raise RefusalError(f"{name[:64]!r} is not on the roster")
+
+
+def check_member_name(name: str) -> None:
+    """Names become folder names and go on the ledger."""
+    if (
+        not 0 < len(name.encode()) <= 64
+        or name != name.strip()
+        or name.startswith(".")
+        or any(char in "/\\" or unicodedata.category(char).startswith("C") for char in name)
+    ):
+        raise ValueError(
+            f"{name[:80]!r} cannot be a member's name: use 1 to 64 bytes, "
+            "with no slash, leading dot or outer space"
+        )
+    if name == COORDINATOR:
+        raise ValueError(f"the name {COORDINATOR!r} is kept for the server")

@@ -1,0 +1,247 @@
+"""FedAvg through a secure sum, for any Flower app whose ClientApp has `secure_mod`."""
+
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
+from logging import INFO, WARNING
+from typing import Any, Literal, cast
+
+import numpy as np
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
+from flwr.common import log
+from flwr.serverapp import Grid
+from flwr.serverapp.strategy import FedAvg, Result
+
+from fedguild.crypto.sums.scheme import load_scheme
+from fedguild.errors import FedguildError, InputError
+from fedguild.messages.rounds import Model
+from fedguild.messages.secure_fedavg import RecordKeys
+from fedguild.messages.sums import Ask
+from fedguild.models.optimisers import Optimiser
+from fedguild.privacy.plan import plan_privacy
+from fedguild.privacy.settings import Privacy, Schedule
+from fedguild.runtime.arrays import model_of, record_of
+from fedguild.runtime.parcel import Parcel
+from fedguild.runtime.policy import SMALLEST_SAFE_COHORT
+from fedguild.strategies.course import Course, Total, Validation
+from fedguild.strategies.plugin import InterceptedGrid, Ledger, LedgerRun, open_channel
+from fedguild.strategies.private_totals import BudgetSpentError, PrivateTotaller
+from fedguild.strategies.summing import Request, Summer, TooFewMembersError
+from fedguild.strategies.totals import DEFAULT_TOLERANCE, Totaller
+from fedguild.strategies.training import Trainer
+
+
+class SecureFedAvg(FedAvg):
+    """Takes FedAvg's arguments and gives FedAvg's result, but the server sees only sums.
+
+    secure_sum: "masking", "paillier" or "bfv".
+    tolerance: the rounding error of each array, relative to the size of its update.
+    optimiser, learning_rate, momentum: server-side "sgd" or "adam" on the mean update.
+    privacy: differential privacy with the member as the unit. Members then weigh the same, send no
+        metrics and do not evaluate; `epsilon_spent` says what has been spent.
+    clip_norm: without privacy, the L2 bound to which members clip their updates.
+    validate: the server's own validation loss of a model. A round that ruins it is rolled back.
+    compression: members send one in this many values each round.
+    non_negative: the arrays that noise or momentum must not make negative. By default, those with
+        "var" in their name, or among unnamed arrays the vectors that start all positive.
+    ledger: record each round and the members' contributions on a chain.
+    """
+
+    def __init__(
+        self,
+        *args: Any,
+        secure_sum: str = "masking",
+        tolerance: float = DEFAULT_TOLERANCE,
+        optimiser: Literal["sgd", "adam"] = "sgd",
+        learning_rate: float | None = None,
+        momentum: float = 0.0,
+        privacy: Privacy | None = None,
+        clip_norm: float | None = None,
+        validate: Callable[[ArrayRecord], float] | None = None,
+        compression: int = 1,
+        non_negative: Collection[str] | None = None,
+        smallest_cohort: int = SMALLEST_SAFE_COHORT,
+        ledger: Ledger | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        load_scheme(secure_sum)
+        if privacy and (privacy.sample_rate or 1) < 1:
+            raise InputError(
+                "the server picks the cohort, so no privacy can be claimed for sampling"
+            )
+        if privacy and privacy.mechanism == "ftrl" and compression > 1:
+            raise InputError('mechanism "ftrl" cannot be combined with compression')
+        if ledger and ledger.gradient and not (privacy or clip_norm):
+            raise InputError(
+                "scores need a clip_norm, or members would be paid for scaling updates"
+            )
+        if learning_rate is None:
+            learning_rate = 0.01 if optimiser == "adam" else 1.0
+        self.secure_sum, self.tolerance, self.compression = secure_sum, tolerance, compression
+        self.optimiser = Optimiser(optimiser, learning_rate, momentum)
+        self.privacy, self.clip_norm, self.validate = privacy, clip_norm, validate
+        self.non_negative, self.smallest_cohort, self.ledger = non_negative, smallest_cohort, ledger
+        self.min_train_nodes = self.min_train_nodes and max(self.min_train_nodes, smallest_cohort)
+        self.min_evaluate_nodes = self.min_evaluate_nodes and max(
+            self.min_evaluate_nodes, smallest_cohort
+        )
+        self._run: _Run | None = None
+
+    @property
+    def epsilon_spent(self) -> float | None:
+        return (
+            self._run.trainer.private.epsilon if self._run and self._run.trainer.private else None
+        )
+
+    def start(
+        self,
+        grid: Grid,
+        initial_arrays: ArrayRecord,
+        num_rounds: int = 3,
+        timeout: float = 3600,
+        train_config: ConfigRecord | None = None,
+        evaluate_config: ConfigRecord | None = None,
+        evaluate_fn: Callable[[int, ArrayRecord], MetricRecord | None] | None = None,
+    ) -> Result:
+        run = self._run = _Run(self, grid, initial_arrays, num_rounds, timeout)
+        summing_grid = cast(Grid, InterceptedGrid(grid, run.answer))
+        result = super().start(
+            summing_grid,
+            initial_arrays,
+            num_rounds,
+            timeout,
+            train_config,
+            evaluate_config,
+            evaluate_fn,
+        )
+        if run.ledger:
+            run.ledger.close()
+        return result
+
+    def aggregate_train(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        """`replies` is one message, which holds the new model and the mean metrics."""
+        for reply in self._summed(replies):
+            arrays = reply.content.array_records[self.arrayrecord_key]
+            return arrays, self._metrics(reply, self.train_metrics_aggr_fn)
+        return None, None
+
+    def aggregate_evaluate(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> MetricRecord | None:
+        for reply in self._summed(replies):
+            return self._metrics(reply, self.evaluate_metrics_aggr_fn)
+        return None
+
+    def _summed(self, replies: Iterable[Message]) -> Iterable[Message]:
+        if self._run is None:
+            raise FedguildError("SecureFedAvg runs through its own start(); it cannot be wrapped")
+        return replies
+
+    def _metrics(
+        self, reply: Message, aggregate: Callable[[list[RecordDict], str], MetricRecord]
+    ) -> MetricRecord | None:
+        if not reply.content.metric_records:
+            return None
+        return aggregate([reply.content], self.weighted_by_key)
+
+
+class _Run:
+    """One call of `start`: it answers FedAvg's messages with one reply that holds their sum."""
+
+    def __init__(
+        self, strategy: SecureFedAvg, grid: Grid, arrays: ArrayRecord, rounds: int, timeout: float
+    ) -> None:
+        self.strategy, self.evaluates = strategy, strategy.privacy is None
+        privacy, ledger, validate = strategy.privacy, strategy.ledger, strategy.validate
+        model = model_of(arrays)
+        nodes = max(strategy.min_available_nodes, strategy.smallest_cohort)
+        channel = open_channel(grid, nodes, privacy.budget if privacy else None, timeout)
+        cap = ledger.max_examples if ledger else None
+        summer = Summer(channel, strategy.secure_sum, strategy.smallest_cohort, lambda _: cap)
+        self.ledger = LedgerRun(ledger, channel) if ledger else None
+        private = None
+        if privacy:
+            plan = plan_privacy(privacy, Schedule(rounds), unit_is_member=True)
+            private = PrivateTotaller(summer, plan)
+        plain = not privacy and strategy.optimiser == Optimiser() and strategy.compression == 1
+        guarded = () if plain else _variances(model)
+        course = Course(
+            model,
+            strategy.optimiser,
+            validate and (lambda model: _validation(validate(record_of(model)))),
+            gradient=ledger.flat_gradient if ledger and ledger.gradient and not privacy else None,
+            non_negative=frozenset(
+                guarded if strategy.non_negative is None else strategy.non_negative
+            ),
+        )
+        totaller = Totaller(summer, strategy.tolerance)
+        self.trainer = Trainer(course, rounds, totaller, private, compression=strategy.compression)
+        self.state = self.trainer.start(strategy.clip_norm)
+
+    def answer(self, messages: list[Message]) -> list[Message]:
+        originals = {message.metadata.dst_node_id: message for message in messages}
+        training = messages[0].metadata.message_type.startswith("train")
+        content = self._train(originals) if training else self._evaluate(originals)
+        return [] if content is None else [Message(content, reply_to=messages[0])]
+
+    def _train(self, originals: dict[int, Message]) -> RecordDict:
+        key, first = self.strategy.arrayrecord_key, next(iter(originals.values()))
+        self.trainer.totaller.summer.channel.message_type = first.metadata.message_type
+        request = Request(Parcel(RecordKeys(self.strategy.weighted_by_key, key)), originals)
+        # A subclass may have changed the arrays since the last round.
+        state = replace(self.state, model=model_of(first.content.array_records[key]))
+        try:
+            result = self.trainer.round(state, request)
+        except (BudgetSpentError, TooFewMembersError) as error:
+            log(WARNING, "The round is skipped: %s", error)
+            return RecordDict({key: record_of(state.model)})
+        self.state, private = result.state, self.trainer.private
+        log(INFO, "Opened the sum of %s members", len(result.total.members))
+        content = self._metrics(result.total)
+        if private:
+            content["metrics"] = MetricRecord(
+                {self.strategy.weighted_by_key: 1, "epsilon": private.epsilon}
+            )
+        if self.ledger:
+            self.ledger.record(result, private.epsilon if private else None)
+        content[key] = record_of(self.state.model)
+        return content
+
+    def _evaluate(self, originals: dict[int, Message]) -> RecordDict | None:
+        if not self.evaluates:
+            return None
+        request = Request(Parcel(RecordKeys(self.strategy.weighted_by_key, None)), originals)
+        summer = self.trainer.totaller.summer
+        ask = Ask(self.state.round, (), summer.scheme.USUAL_BITS, wide=True)
+        try:
+            return self._metrics(self.trainer.totaller.once(ask, request).total)
+        except TooFewMembersError as error:
+            self.evaluates = "No evaluate function" not in str(error)
+            if self.evaluates:
+                log(WARNING, "Evaluation is skipped: %s", error)
+            else:
+                log(INFO, "The ClientApp has no evaluate function, so evaluation is skipped")
+            return None
+
+    def _metrics(self, total: Total) -> RecordDict:
+        if not total.weight:
+            return RecordDict()
+        metrics = {name: mean.tolist() for name, mean in total.metrics.items()}
+        weight = {self.strategy.weighted_by_key: total.weight}
+        return RecordDict({"metrics": MetricRecord(metrics | weight)})
+
+
+def _validation(loss: float) -> Validation:
+    return Validation(loss, loss, "loss")
+
+
+def _variances(model: Model) -> list[str]:
+    return [
+        name
+        for name, array in model.items()
+        if array.dtype.kind == "f"
+        and np.all(array > 0)
+        and ("var" in name or (name.isdigit() and array.ndim == 1))
+    ]

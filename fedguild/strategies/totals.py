@@ -1,0 +1,133 @@
+"""Sums of real numbers without privacy noise: agreeing on a scale that is fine enough.
+
+Besides the sum, the server learns the total weight, the sum of the members' norms and, for each
+array, the sum of their largest values. These set the next scale and show when one was wrong.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fedguild.crypto import fixed_point
+from fedguild.crypto.sums.scheme import MAX_BITS
+from fedguild.errors import ProtocolError
+from fedguild.messages.sums import Ask
+from fedguild.models.flat import split
+from fedguild.strategies.course import Total
+from fedguild.strategies.summing import DropoutError, Opened, Request, Summer
+from fedguild.wire import Array
+
+DEFAULT_TOLERANCE = 1e-4
+_MOST_RESCALES = 4
+
+
+@dataclass(frozen=True)
+class Measured:
+    """A total, with the sum of its members' weighted norms and a bound on its rounding error."""
+
+    total: Total
+    norms: float
+    peaks: Array
+    errors: Array
+
+
+class Totaller:
+    def __init__(self, summer: Summer, tolerance: float = DEFAULT_TOLERANCE) -> None:
+        self.summer = summer
+        self.tolerance = tolerance
+        self._bits = summer.scheme.USUAL_BITS
+        self._peaks: Array | None = None
+
+    def once(self, ask: Ask, request: Request) -> Measured:
+        """One sum, on the scale in `ask` or in wide numbers, repeated only for dropouts."""
+        cohorts = self.summer.cohorts(request)
+        while True:
+            cohort = next(cohorts)
+            try:
+                opened = self.summer.sum(cohort, self.summer.fewest(cohort), ask, request)
+                return _decode(ask, opened, len(cohort))
+            except DropoutError as dropout:
+                self.summer.leave_out(dropout.reasons)
+
+    def update(self, ask: Ask, request: Request) -> Measured:
+        """Sum on the last round's scale, with room to grow, and again if that turns out wrong.
+
+        The first round has no scale yet, so it sums the members' peaks first.
+        """
+        cohorts = self.summer.cohorts(request)
+        cohort, headroom, rescales = next(cohorts), 8 if self._bits >= 28 else 2, 0
+        while rescales < _MOST_RESCALES:
+            exponents = None
+            if self._peaks is not None:
+                exponents = exponents_for(self._peaks * headroom, self._bits, len(cohort))
+            scaled = replace(ask, bits=self._bits, exponents=exponents)
+            try:
+                opened = self.summer.sum(cohort, self.summer.fewest(cohort), scaled, request)
+            except DropoutError as dropout:
+                self.summer.leave_out(dropout.reasons)
+                cohort = next(cohorts)
+                continue
+            measured = _decode(scaled, opened, len(cohort))
+            known = self._peaks if self._peaks is not None else np.zeros(len(ask.sizes))
+            self._peaks = np.where(measured.peaks > 0, measured.peaks, known)
+            if exponents is not None and self._accept(scaled, measured, len(cohort)):
+                return measured
+            survivors = tuple(name for name in cohort if name in opened.survivors)
+            cohort = tuple(name for name in survivors if name in self.summer.channel.cards)
+            if cohort != survivors:
+                cohort = next(cohorts)
+            headroom, rescales = 1, rescales + 1
+        raise ProtocolError("the members' updates keep changing, so no scale fits them")
+
+    def _accept(self, ask: Ask, measured: Measured, summands: int) -> bool:
+        """Whether the sum is right and fine enough. If only more bits can make it so, use more."""
+        exponents = np.array(ask.exponents, int)
+        finest = np.array(exponents_for(measured.peaks, ask.bits, summands), int)
+        used = measured.peaks > 0
+        if np.any(used & (finest > exponents)):
+            return False
+        parts = split(measured.total.vector, ask.sent_sizes)
+        sizes = np.array([np.linalg.norm(part) / math.sqrt(part.size or 1) for part in parts])
+        allowed = self.tolerance / 2 * sizes
+        coarse = used & (measured.errors > allowed)
+        at_finest = np.ldexp(measured.errors, np.minimum(finest - exponents, 0))
+        # A sum that rounds to nothing says too little about its size to call for more bits.
+        hopeless = (
+            coarse & (at_finest > allowed) & ((sizes > measured.errors) | (finest == exponents))
+        )
+        if hopeless.any() and self._bits < MAX_BITS:
+            self._bits = MAX_BITS
+            return False
+        return not np.any(coarse & (finest < exponents))
+
+
+def exponents_for(peaks: Array, bits: int, summands: int) -> tuple[int, ...]:
+    return tuple(fixed_point.exponent_for(peak, bits, summands) for peak in peaks)
+
+
+def _decode(ask: Ask, opened: Opened, summands: int) -> Measured:
+    sizes = ask.sent_sizes
+    metric_sizes = tuple(math.prod(shape) for shape in opened.metrics.values())
+    head_sizes = (2, len(sizes), sum(metric_sizes), sum(metric_sizes), sum(sizes) * ask.wide)
+    units = fixed_point.wide_units(ask.bits, summands)
+    head_length = len(units) * sum(head_sizes)
+    if len(opened.values) != head_length + (0 if ask.exponents is None else sum(sizes)):
+        raise ProtocolError("the members summed another number of values than was asked for")
+    head = fixed_point.gather(opened.values[:head_length], units)
+    (weight, norms), peaks, metric_sums, not_finite, vector = split(head, head_sizes)
+    errors = np.zeros(len(sizes))
+    if ask.exponents is not None:
+        vector = np.empty(sum(sizes))
+        steps = np.ldexp(1.0, np.array(ask.exponents, int))
+        body = split(opened.values[head_length:], sizes)
+        for out, part, step in zip(split(vector, sizes), body, steps, strict=True):
+            np.multiply(part, step, out=out)
+        errors = steps * math.sqrt(len(opened.survivors) / 12) * (peaks > 0)
+    means = split(np.where(not_finite > 0, np.nan, metric_sums / (weight or 1)), metric_sizes)
+    metrics = {
+        name: mean.reshape(shape)
+        for (name, shape), mean in zip(opened.metrics.items(), means, strict=True)
+    }
+    total = Total(vector, float(weight), opened.survivors, metrics if weight else {})
+    return Measured(total, float(norms), peaks, errors)

@@ -1,0 +1,187 @@
+"""One round of training at the server: sum, step, check, and say how to score it."""
+
+import math
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from fedguild.messages.rounds import Model
+from fedguild.messages.sums import Ask, Thinning
+from fedguild.models.flat import difference, shifted, sizes_of
+from fedguild.models.optimisers import Moments
+from fedguild.strategies import scoring
+from fedguild.strategies.course import Course, Total, Validation
+from fedguild.strategies.private_totals import Estimates, PrivateTotaller
+from fedguild.strategies.scoring import PrivateScores
+from fedguild.strategies.settlement import Scoring
+from fedguild.strategies.summing import Request
+from fedguild.strategies.totals import Measured, Totaller
+from fedguild.wire import Array
+
+# Members clip their mean update to this many times the last round's average norm.
+_NORM_ALLOWANCE = 2.0
+
+
+@dataclass(frozen=True)
+class TrainingState:
+    """Everything that a checkpoint needs in order to go on after `round` rounds."""
+
+    model: Model
+    round: int = 0
+    moments: Moments = field(default_factory=Moments)
+    norm_bound: float | None = None
+    first_loss: float | None = None
+    validation: Validation | None = None
+    estimates: Estimates | None = None
+    private_scores: PrivateScores = field(default_factory=PrivateScores)
+
+
+@dataclass(frozen=True)
+class RoundResult:
+    state: TrainingState
+    total: Total
+    scoring: Scoring | None = None
+    flagged: bool = False
+
+
+@dataclass
+class Trainer:
+    """With `adapt_norm_bound`, the bound on members' updates follows their average norm."""
+
+    course: Course
+    rounds: int
+    totaller: Totaller
+    private: PrivateTotaller | None = None
+    sample_rate: float = 1.0
+    compression: int = 1
+    adapt_norm_bound: bool = False
+    _last_step: Array | None = None
+
+    def start(self, norm_bound: float | None = None) -> TrainingState:
+        validation = self.course.validate(self.course.model) if self.course.validate else None
+        return TrainingState(
+            self.course.model,
+            norm_bound=norm_bound,
+            first_loss=validation.loss if validation else None,
+            validation=validation,
+            estimates=Estimates(self.private.plan.first_round.clip) if self.private else None,
+        )
+
+    def round(self, state: TrainingState, request: Request) -> RoundResult:
+        number, sizes = state.round + 1, self.course.sizes or sizes_of(state.model)
+        thinned = self.compression > 1 and not self.course.step
+        ask = Ask(number, sizes, thinning=Thinning(self.compression, number) if thinned else None)
+        if self.private and state.estimates:
+            return self._private_round(self.private, state, state.estimates, ask, request)
+        ask = replace(ask, sample_rate=self.sample_rate, norm_bound=state.norm_bound)
+        measured = self.totaller.update(ask, request)
+        total = measured.total
+        if not total.weight:
+            self._warn(f"round {number} is skipped: no member had any examples")
+            return RoundResult(replace(state, round=number), total)
+        rounding = scoring.rounding_norm(measured, ask.sent_sizes)
+        limit = 1.001 * (state.norm_bound or math.inf) * total.weight + 2 * rounding
+        moved = self._apply(state, ask, total, total.weight, limit)
+        if moved is None:
+            return RoundResult(_rolled_back(state), total, flagged=True)
+        if self.adapt_norm_bound and not self.course.step and measured.norms:
+            average = min(measured.norms / total.weight, state.norm_bound or math.inf)
+            moved = replace(moved, norm_bound=_NORM_ALLOWANCE * average)
+        return RoundResult(moved, total, self._scoring(state, moved, ask, measured))
+
+    def _private_round(
+        self,
+        private: PrivateTotaller,
+        state: TrainingState,
+        estimates: Estimates,
+        ask: Ask,
+        request: Request,
+    ) -> RoundResult:
+        # Users' updates are not kept, so they are scored where the last step says this one leads.
+        ahead = (
+            state.model if self._last_step is None else shifted(state.model, self._last_step / 2)
+        )
+        direction = self._direction(ahead, ask)
+        if direction is not None:
+            ask = replace(ask, direction=direction / (np.linalg.norm(direction) or 1))
+        total, learned = private.update(ask, request, estimates)
+        size = len(total.vector)
+        limit = learned.most_users * estimates.clip + total.noise * (math.sqrt(size) + 8)
+        state = replace(state, estimates=learned)
+        moved = self._apply(state, ask, total, learned.divisor, limit)
+        if moved is None:
+            return RoundResult(_rolled_back(state), total, flagged=True)
+        if ask.direction is not None:
+            self._last_step = difference(moved.model, state.model)
+            clip = estimates.clip / math.sqrt(ask.thinning.stride if ask.thinning else 1)
+            scores = state.private_scores.plus(ask.round, total, ask.direction, clip)
+            moved = replace(moved, private_scores=scores)
+        return RoundResult(moved, total)
+
+    def _apply(
+        self, state: TrainingState, ask: Ask, total: Total, divisor: float, norm_limit: float
+    ) -> TrainingState | None:
+        """The state after this round's step, or None if the step must not be taken."""
+        course, number = self.course, ask.round
+        if norm_limit < math.inf and not np.linalg.norm(total.vector) <= norm_limit:
+            self._warn(
+                f"round {number} is rolled back: its sum is larger than clipped updates can be"
+            )
+            return None
+        if course.step:
+            moved = replace(state, round=number, model=course.step(state.model, total))
+        else:
+            update = total.vector / divisor
+            if ask.thinning:
+                sent, update = update, np.zeros(sum(ask.sizes))
+                update[ask.thinning.kept(len(update))] = sent * ask.thinning.stride
+            change, moments = course.optimiser.step(update, state.moments, self.rounds)
+            model = shifted(state.model, change, course.non_negative)
+            moved = replace(state, round=number, model=model, moments=moments)
+        if course.validate and (number % course.validate_every == 0 or number == self.rounds):
+            moved = replace(moved, validation=course.validate(moved.model))
+            if _ruined(state, moved):
+                self._warn(f"round {number} is rolled back: it ruined the validation loss")
+                return None
+        return moved
+
+    def _scoring(
+        self, before: TrainingState, after: TrainingState, ask: Ask, measured: Measured
+    ) -> Scoring | None:
+        summer, members = self.totaller.summer, measured.total.members
+        cards = [summer.channel.cards.get(name) for name in members]
+        if not self.course.gradient or any(card and not card.gives_scores for card in cards):
+            return None
+        midpoint = shifted(before.model, difference(after.model, before.model) / 2)
+        direction = self._direction(midpoint, ask)
+        if direction is None:
+            return None
+        caps = {name: summer.max_weights(name) for name in members}
+        return scoring.of_round(ask, measured, direction, caps)
+
+    def _direction(self, model: Model, ask: Ask) -> Array | None:
+        """Where the validation loss falls, in the values that members send."""
+        if self.course.gradient is None:
+            return None
+        direction = -np.asarray(self.course.gradient(model, ask.round), np.float32)
+        if direction.shape != (sum(ask.sizes),):
+            raise ValueError(f"the gradient must be flat, with {sum(ask.sizes)} values")
+        if ask.thinning:
+            direction = direction[ask.thinning.kept(len(direction))] * ask.thinning.stride
+        return direction if np.isfinite(direction).all() else None
+
+    def _warn(self, text: str) -> None:
+        self.totaller.summer.channel.warn(text)
+
+
+def _ruined(before: TrainingState, after: TrainingState) -> bool:
+    if before.validation is None or after.validation is None:
+        return False
+    last, first = before.validation.loss, before.first_loss or 0.0
+    return not after.validation.loss <= last + 0.25 * abs(last) + 0.1 * abs(first)
+
+
+def _rolled_back(state: TrainingState) -> TrainingState:
+    # Momentum may itself have caused the bad step, and would then repeat it for ever.
+    moments = replace(state.moments, first=None)
+    return replace(state, round=state.round + 1, moments=moments)
