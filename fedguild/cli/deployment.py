@@ -1,5 +1,6 @@
 """`fedguild server`, `member` and `submit`: the processes of a real deployment."""
 
+import logging
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
