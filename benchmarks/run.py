@@ -17,6 +17,9 @@ from environments import DEFAULT_CACHE, python_of
 from measure import REPORT_FILE, Measurement
 from results import Comparison, Row, publish, table
 
+from fedguild.crypto.modular.backends import ring_for
+from fedguild.crypto.modular.ring import from_integers
+
 HERE = Path(__file__).resolve().parent
 QUIET = {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1"}
 
@@ -42,16 +45,27 @@ def run_side(side: Side, folder: Path, cache: Path) -> Measurement:
     return Measurement(**json.loads(report.read_text()))
 
 
-def compare(case: Case, options: argparse.Namespace) -> Comparison:
+def compare(case: Case, options: argparse.Namespace) -> Comparison | None:
+    """None if the case's data set is missing."""
     with tempfile.TemporaryDirectory(prefix="fedguild-benchmark-") as scratch:
         folder, rows = Path(scratch), list[Row]()
-        size = case.prepare(Setting(folder, options.quick, options.data.resolve()))
+        try:
+            size = case.prepare(Setting(folder, options.quick, options.data.resolve()))
+        except FileNotFoundError as error:
+            print(f"  skipped, see --data: {error}", file=sys.stderr)
+            return None
         for side in (case.ours, *case.peers):
             measurement = run_side(side, folder, options.cache.resolve())
             ours = rows[0].measurement if rows else measurement
             quality = case.check(folder, ours.result, measurement.result)
             rows.append(Row(side.label, measurement, quality))
     return Comparison(case.name, case.title, size, rows)
+
+
+def compile_vector_backend() -> None:
+    """Fill numba's cache: compiling is paid once an installation, not once a job."""
+    ring = ring_for(3, multiplications=10**12)
+    ring.leave(ring.power(ring.enter(from_integers([2], 8)), 2))
 
 
 def parse_options(names: list[str]) -> argparse.Namespace:
@@ -71,14 +85,14 @@ def parse_options(names: list[str]) -> argparse.Namespace:
 def main() -> int:
     cases = load_cases()
     options = parse_options(list(cases))
+    compile_vector_backend()
     comparisons, failed = [], False
     for name in options.cases or cases:
         print(f"{name}:", file=sys.stderr)
         try:
-            comparisons.append(compare(cases[name], options))
-        except FileNotFoundError as error:
-            print(f"  skipped, see --data: {error}", file=sys.stderr)
-            failed |= name in options.cases
+            if comparison := compare(cases[name], options):
+                comparisons.append(comparison)
+            failed |= not comparison and name in options.cases
         except subprocess.CalledProcessError as error:
             print(f"  FAILED: {error}\n{(error.stderr or '')[-3000:]}", file=sys.stderr)
             failed = True

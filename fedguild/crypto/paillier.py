@@ -45,6 +45,8 @@ class PublicKey:
             raise ProtocolError(
                 f"a Paillier modulus must be odd and have {KEY_BITS} to {LARGEST_KEY_BITS} bits"
             )
+        if len(self.modulus) != width_of(self.n):
+            raise ProtocolError("a Paillier modulus must fill whole 64-bit words, and no more")
         if self._base >= self._square or self._base % self.n in (0, 1, self.n - 1):
             raise ProtocolError("the Paillier key's base would not hide a plaintext")
 

@@ -97,6 +97,8 @@ def test_malformed_ciphertexts_are_refused(received):
 def test_weak_keys_are_refused():
     with pytest.raises(ProtocolError, match="2048"):
         PrivateKey.generate(1024)
+    with pytest.raises(ProtocolError, match="no more"):
+        PublicKey(PUBLIC.modulus + bytes(8), PUBLIC.base)
     with pytest.raises(ProtocolError, match="base"):
         PublicKey(PUBLIC.modulus, (PUBLIC.n + 1).to_bytes(512, "little"))
 

@@ -19,15 +19,20 @@ from fedguild.crypto.modular.ring import (
 )
 
 _INDEX_LIMIT = 1 << 20  # entries in one working index, which bounds memory on large batches
+_ENTRIES_A_NUMBER = 128  # about what one number takes in memory, in the same unit
 
 
 def multiply(modulus: int, *batches: Numbers) -> Numbers:
     """The row-by-row product of equally long batches."""
-    stacked = np.stack(batches)
-    terms, count, width = stacked.shape
-    ring = ring_for(modulus, terms * count)
-    index = np.arange(terms * count).reshape(terms, count).T
-    return ring.leave(ring.products(ring.enter(stacked.reshape(-1, width)), index))
+    if len({batch.shape for batch in batches}) != 1:
+        raise ValueError("the batches differ in length")
+    ring = ring_for(modulus, len(batches) * len(batches[0]))
+    results = np.empty(batches[0].shape, np.uint8)
+    for part in _chunks(len(results), _ENTRIES_A_NUMBER):
+        factors = ring.enter(np.concatenate([batch[part] for batch in batches]))
+        index = np.arange(len(factors)).reshape(len(batches), -1).T
+        results[part] = ring.leave(ring.products(factors, index))
+    return results
 
 
 def power(modulus: int, bases: Numbers, exponent: int) -> Numbers:
@@ -77,7 +82,7 @@ def multi_power(modulus: int, bases: Numbers, exponents: NDArray[np.uint64]) -> 
     one, elements = ring.enter(_one(modulus)), ring.enter(bases)
     shifts = np.arange(places, dtype=np.uint64) * np.uint64(window)
     results = np.empty((columns, width_of(modulus)), np.uint8)
-    for part in _chunks(columns, places * (rows + (8 << window))):
+    for part in _chunks(columns, places * (rows + (_ENTRIES_A_NUMBER << window))):
         digits = exponents[:, None, part] >> shifts[:, None] & np.uint64((1 << window) - 1)
         flat = digits.astype(np.int64).reshape(rows, places * digits.shape[2])
         by_place = _digit_powers(ring, one, elements, flat, window)
