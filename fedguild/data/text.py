@@ -1,0 +1,50 @@
+"""Typed text: members' files of `user` and `text`, and public text."""
+
+import json
+import re
+from collections import defaultdict
+from importlib import resources
+from pathlib import Path
+
+from fedguild.data.tables import read_table
+from fedguild.data.tables_formats import HEADER_SEARCH_ROWS, MAX_FILE_BYTES
+from fedguild.errors import InputError
+
+_HEADER = re.compile(r"\W*(user\W*[,;|\t]\W*text|text\W*[,;|\t]\W*user)\W*", re.IGNORECASE)
+
+
+def read_user_lines(path: Path, user_column: str = "user") -> dict[str, list[str]]:
+    """Each user's lines in file order. Rows without text are left out."""
+    table = read_table(path, [user_column, "text"])
+    table = table.take([bool(text) for text in table.text("text")])
+    if not len(table):
+        raise InputError(f"{path}: the column 'text' is empty in every row.")
+    lines = defaultdict(list)
+    for user, text in zip(table.keys(user_column), table.text("text"), strict=True):
+        lines[user].append(text)
+    return dict(lines)
+
+
+def read_public_lines(path: Path) -> list[str]:
+    """The column `text` of a table, or the lines of a .txt file that is no table."""
+    if path.suffix.lower() == ".txt":
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise InputError(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 30} GB.")
+        try:
+            lines = path.read_text("utf-8-sig").splitlines()
+        except UnicodeDecodeError as error:
+            raise InputError(f"{path}: the text encoding is not UTF-8. Save it so.") from error
+        if not any(map(_HEADER.fullmatch, lines[:HEADER_SEARCH_ROWS])):
+            return lines
+    return read_table(path, ["text"]).text("text")
+
+
+def chat_lines() -> dict[str, list[str]]:
+    """Each sender's messages in the Chit-Chat Challenge data set (BYU PCC lab, MIT licence)."""
+    conversations = json.loads((resources.files("chitchat_dataset") / "dataset.json").read_bytes())
+    lines = defaultdict(list)
+    for conversation in conversations.values():
+        for turn in conversation["messages"]:
+            for message in turn:
+                lines[message["sender"]].append(message["text"])
+    return dict(sorted(lines.items()))

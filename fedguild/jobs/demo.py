@@ -1,0 +1,59 @@
+"""The demo's job: real chat shared out between five members, and a sixth with scrambled text."""
+
+import random
+from pathlib import Path
+
+from fedguild import files
+from fedguild.data.output import write_csv
+from fedguild.data.text import chat_lines
+
+MEMBERS = ("north", "south", "east", "west", "centre")
+SCRAMBLED = "scrambled"
+
+_PUBLIC_EVERY, _PUBLIC_LINES_EACH = 12, 50
+_SCRAMBLED_USERS = 12
+
+_JOB = """\
+# Six members train a keyboard on the Chit-Chat Challenge data set (BYU PCC lab, MIT licence).
+task = "keyboard"
+secure_sum = "paillier"
+public = "public.csv"  # from senders whom no member has
+rounds = 30
+{members}
+[privacy]
+epsilon = 8
+delta = 1e-5
+
+[model]
+words = 500
+embedding = 16
+units = 32
+"""
+
+
+def write_demo_job(folder: Path) -> Path:
+    """Write the members' files, the public text and the job file, whose path is returned."""
+    generator = random.Random(0)
+    senders = list(chat_lines().values())
+    public = [
+        line
+        for lines in senders[::_PUBLIC_EVERY]
+        for line in generator.sample(lines, min(len(lines), _PUBLIC_LINES_EACH))
+    ]
+    del senders[::_PUBLIC_EVERY]
+    held = {name: senders[_SCRAMBLED_USERS + i :: len(MEMBERS)] for i, name in enumerate(MEMBERS)}
+    held[SCRAMBLED] = [
+        [" ".join(generator.sample(words, len(words))) for words in map(str.split, lines)]
+        for lines in senders[:_SCRAMBLED_USERS]
+    ]
+
+    write_csv(folder / "public.csv", {"text": public})
+    for name, users in held.items():
+        rows = [(f"{name}-{number}", line) for number, lines in enumerate(users) for line in lines]
+        write_csv(
+            folder / f"{name}.csv",
+            dict(zip(("user", "text"), zip(*rows, strict=True), strict=True)),
+        )
+    members = "".join(f'\n[[members]]\nname = "{name}"\ndata = "{name}.csv"\n' for name in held)
+    files.write_bytes(folder / "job.toml", _JOB.format(members=members).encode())
+    return folder / "job.toml"

@@ -1,0 +1,60 @@
+"""A keyboard job's options, and what its server sends besides the model."""
+
+from dataclasses import dataclass
+
+from fedguild.messages.rounds import Model
+from fedguild.models.vocabulary import Vocabulary
+
+# The parts of a privacy budget that counting users, and one measurement on their lines, take.
+CENSUS_SHARE = 0.01
+EXAM_SHARE = 0.03
+
+_LIMITS = {
+    "words": (3, 100_000),
+    "embedding": (1, 512),
+    "units": (1, 4096),
+    "batch_words": (32, 10_000_000),
+    "learning_rate": (1e-6, 100),
+}
+
+
+@dataclass(frozen=True)
+class KeyboardOptions:
+    """The [model] table. Sizes that are left out are smaller under privacy."""
+
+    words: int | None = None
+    embedding: int | None = None
+    units: int | None = None
+    pretrain: bool = True
+    batch_words: int | None = None
+    learning_rate: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, (least, most) in _LIMITS.items():
+            value = getattr(self, name)
+            if value is not None and not least <= value <= most:
+                raise ValueError(f"{name} must be between {least} and {most:,}, not {value}")
+
+    def sizes(self, private: bool) -> tuple[int, int, int]:
+        """Words, embedding and units. Every weight gets noise, so a private model has few."""
+        words, embedding, units = (2000, 24, 64) if private else (5000, 48, 128)
+        return self.words or words, self.embedding or embedding, self.units or units
+
+    def batch(self, private: bool) -> int:
+        """Words in a round: of each user under privacy, and otherwise of all members together."""
+        return self.batch_words or (256 if private else 4096)
+
+
+@dataclass(frozen=True)
+class Census:
+    """Asks how much there is to learn from: users under privacy, and otherwise words."""
+
+    vocabulary: Vocabulary
+
+
+@dataclass(frozen=True)
+class Exam:
+    """Asks how a model does on the members' held-out lines."""
+
+    vocabulary: Vocabulary
+    model: Model

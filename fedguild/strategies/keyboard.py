@@ -1,0 +1,128 @@
+"""The server of a keyboard job.
+
+It makes the vocabulary and the first model from public text alone. Of the members' text it learns
+only sums over all members: each round's gradient, and counts of hits on held-out lines.
+"""
+
+from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
+
+from fedguild.data.text import chat_lines, read_public_lines
+from fedguild.errors import InputError
+from fedguild.messages.keyboard import CENSUS_SHARE, EXAM_SHARE, Census, Exam, KeyboardOptions
+from fedguild.models.flat import sizes_of
+from fedguild.models.keyboard import OUTCOMES, Keyboard, Recall, Weights, initial_weights
+from fedguild.models.keyboard_network import Network
+from fedguild.models.keyboard_rows import ROW_WORDS, Line, pack
+from fedguild.models.keyboard_text import split_public, word_counts
+from fedguild.models.keyboard_training import adam, mean_gradient, noisy_descent, pretrain
+from fedguild.strategies.course import Course, Validation
+from fedguild.strategies.guild import Guild
+from fedguild.wire import Array
+
+_MOST_UNKNOWN = 0.9
+# Under privacy, a user's held-out lines count for about this many words at most.
+_EXAM_WORDS = 40
+# Words times weights that the server spends on checking a round: large models are checked rarely.
+_VALIDATION_WORK = 10**9
+
+
+@dataclass(frozen=True)
+class Start:
+    """The model that public text gives, and public lines that it was not trained on."""
+
+    keyboard: Keyboard
+    held_out: list[Line]
+
+
+@dataclass(frozen=True)
+class Result:
+    before: Recall
+    after: Recall
+    measured_on: str
+
+
+def prepare(public: Path | None, options: KeyboardOptions, private: bool) -> Start:
+    text = read_public_lines(public) if public else [*chain(*chat_lines().values())]
+    words, embedding, units = options.sizes(private)
+    vocabulary, lines = split_public(text, words)
+    if len(vocabulary.words) < 3:
+        raise InputError(f"{public}: public text needs at least three different words.")
+    weights = initial_weights(word_counts(lines.training, vocabulary), embedding, units)
+    if options.pretrain:
+        weights = pretrain(weights, pack(lines.training, vocabulary.start))
+    return Start(Keyboard(vocabulary, weights), lines.held_out)
+
+
+def coordinate(guild: Guild, public: Path | None, options: KeyboardOptions, rounds: int) -> Result:
+    guild.say("Learning from public text")
+    start = guild.once("start", Start, lambda: prepare(public, options, guild.private))
+    vocabulary, weights = start.keyboard.vocabulary, start.keyboard.weights
+    # Under privacy any measurement of members' text costs budget, so public lines come first.
+    before = None if guild.private and public else _examine(guild, start.keyboard)
+    if before and before.surely_unknown > _MOST_UNKNOWN:
+        raise InputError(
+            f"{Recall.of(before.outcomes).unknown:.0%} of the members' words are not in the "
+            "vocabulary, which is taken from public text only. "
+            "Set `public` in the job file to text in their language."
+        )
+
+    amount = guild.tally(Census(vocabulary), 1, share=CENSUS_SHARE).vector[0]
+    if guild.private:
+        optimiser = noisy_descent(guild.mean_noise(users=amount))
+    else:
+        optimiser = adam(weights, passes=rounds * options.batch(private=False) / max(amount, 1))
+    if options.learning_rate:
+        optimiser = replace(optimiser, learning_rate=options.learning_rate)
+    course = Course(weights, optimiser)
+    trained = guild.train(_validated(course, start) if public else course, vocabulary)
+
+    after = before and _examine(guild, Keyboard(vocabulary, trained))
+    if before and after:
+        return Result(Recall.of(before.outcomes), Recall.of(after.outcomes), after.description)
+    recalls = (Recall.of(Network(w).outcomes(start.held_out)) for w in (weights, trained))
+    source = "public" if public else "built-in chat"
+    where = f"{len(start.held_out):,} lines of the {source} text that were not trained on"
+    return Result(next(recalls), next(recalls), where)
+
+
+@dataclass(frozen=True)
+class _Marks:
+    outcomes: Array
+    noise: float
+
+    @property
+    def surely_unknown(self) -> float:
+        return float((self.outcomes[-1] - 6 * self.noise) / self.outcomes.sum())
+
+    @property
+    def description(self) -> str:
+        where = "the last fifth of each user's lines, through the secure sum"
+        error = self.noise / self.outcomes.sum()
+        return f"{where}, with privacy noise of about ±{100 * error:.1f} points" if error else where
+
+
+def _examine(guild: Guild, keyboard: Keyboard) -> _Marks | None:
+    """The members' hits on their held-out lines, or None if they have too few of those."""
+    exam = Exam(keyboard.vocabulary, keyboard.weights)
+    total = guild.tally(exam, OUTCOMES, clip=_EXAM_WORDS, share=EXAM_SHARE)
+    return _Marks(total.vector, total.noise) if total.vector.sum() > 10 * total.noise else None
+
+
+def _validated(course: Course, start: Start) -> Course:
+    """The course with held-out public lines to watch each round and score the members on."""
+    words = max(1000, _VALIDATION_WORK // sum(sizes_of(course.model)))
+    rows = pack(start.held_out, start.keyboard.vocabulary.start)
+    batch_rows = min(words // ROW_WORDS, (len(rows) + 1) // 2)
+
+    def validate(weights: Weights) -> Validation:
+        outcomes, losses = Network(weights).measure(start.held_out)
+        loss = losses.sum() / max(1, outcomes[:, :-1].sum())
+        return Validation(float(loss), Recall.of(outcomes.sum(0)).top1, "top-1 recall")
+
+    def gradient(weights: Weights, round_number: int) -> Array:
+        return mean_gradient(weights, rows, batch_rows, round_number)
+
+    every = -(-len(rows) * ROW_WORDS // words)
+    return replace(course, validate=validate, validate_every=every, gradient=gradient)
