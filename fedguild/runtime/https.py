@@ -31,11 +31,10 @@ def listening(
     config = uvicorn.Config(
         _limited(app, max_request_bytes),
         ssl_context_factory=lambda *_: tls,
-        lifespan="on",
+        lifespan="off",
         ws="none",
         log_level="warning",
         timeout_keep_alive=IDLE_SECONDS,
-        timeout_graceful_shutdown=2,
     )
     server = uvicorn.Server(config)
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
@@ -45,7 +44,7 @@ def listening(
         try:
             yield port
         finally:
-            server.should_exit = True
+            server.should_exit = server.force_exit = True  # idle clients never hang up
             thread.join()
 
 

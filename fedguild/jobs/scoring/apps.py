@@ -5,12 +5,12 @@ partner holds, and the partner's partial result for each.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Annotated, Any
 
 from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 
@@ -22,7 +22,9 @@ MAX_REQUEST_BYTES = 2**20
 
 
 class Ids(BaseModel):
-    ids: Annotated[list[str], Field(max_length=MAX_IDS, examples=[["007"]])]
+    ids: Annotated[
+        list[Annotated[str, Field(min_length=1)]], Field(max_length=MAX_IDS, examples=[["007"]])
+    ]
 
 
 class Prediction(BaseModel, extra="allow"):
@@ -44,8 +46,9 @@ class UnknownIds(Problem):
     unknown_ids: list[str]
 
 
-_UNKNOWN: dict[int | str, dict[str, Any]] = {
-    404: {"model": UnknownIds, "description": "A member has no row for an id; none is scored."}
+_BAD_IDS: dict[int | str, dict[str, Any]] = {
+    404: {"model": UnknownIds, "description": "A member has no row for an id; none is scored."},
+    422: {"model": Problem, "description": "The request is not a list of ids as strings."},
 }
 _ABSENT: dict[int | str, dict[str, Any]] = {
     503: {"model": Problem, "description": "A partner's service gave no usable answer."}
@@ -55,7 +58,7 @@ _ABSENT: dict[int | str, dict[str, Any]] = {
 def partner_app(own: LocalPart) -> FastAPI:
     app = _app(own)
 
-    @app.post("/partial", responses=_UNKNOWN, response_class=Response)
+    @app.post("/partial", responses=_BAD_IDS, response_class=Response)
     async def partial(request: Ids) -> Response:
         """This member's partial result for each id, as a matrix in fedguild's codec."""
         return Response(wire.encode(own.partials.of(request.ids)), media_type="application/msgpack")
@@ -64,15 +67,9 @@ def partner_app(own: LocalPart) -> FastAPI:
 
 
 def combiner_app(own: LocalPart, partners: Sequence[RemotePart]) -> FastAPI:
-    @asynccontextmanager
-    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        yield
-        for partner in partners:
-            await partner.aclose()
+    app = _app(own)
 
-    app = _app(own, lifespan=lifespan)
-
-    @app.post("/score", responses=_UNKNOWN | _ABSENT)
+    @app.post("/score", responses=_BAD_IDS | _ABSENT)
     async def score(request: Ids) -> Scores:
         """The joint model's prediction for each id, in the order asked."""
         ids = request.ids
@@ -102,15 +99,19 @@ def combiner_app(own: LocalPart, partners: Sequence[RemotePart]) -> FastAPI:
     return app
 
 
-def _app(own: LocalPart, **settings: Any) -> FastAPI:
+def _app(own: LocalPart) -> FastAPI:
     # The documentation pages are off, as they would load scripts from a public site.
     title = f"{own.card.member}'s part of a {own.card.task} model"
-    app = FastAPI(
-        title=title, version=version("fedguild"), docs_url=None, redoc_url=None, **settings
-    )
+    app = FastAPI(title=title, version=version("fedguild"), docs_url=None, redoc_url=None)
 
     @app.exception_handler(UnknownIdsError)
     async def unknown(_: Request, error: UnknownIdsError) -> Response:
         return JSONResponse({"detail": str(error), "unknown_ids": error.ids}, 404)
+
+    @app.exception_handler(RequestValidationError)
+    async def invalid(_: Request, error: RequestValidationError) -> Response:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"]))
+        return JSONResponse({"detail": f'{place}: {first["msg"]}. Send {{"ids": ["007"]}}'}, 422)
 
     return app

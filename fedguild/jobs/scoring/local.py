@@ -14,7 +14,6 @@ from fedguild.wire import Array
 
 LoadPart = Callable[[Path], Part]
 
-_CARDS = f"members/*/{CARD_FILE}"
 _IDS_SHOWN = 5
 
 
@@ -57,16 +56,15 @@ class LocalPart:
     partials: Partials
 
 
-def read_cards(run: Path) -> dict[str, PartCard]:
-    """The parts that this machine holds: all after `fedguild run`, one at a deployed member."""
-    cards = [read_card(path.parent) for path in sorted(run.glob(_CARDS))]
-    if not cards:
-        raise InputError(f"{run} holds no finished model that is split between members")
-    return {card.member: card for card in cards}
-
-
 def is_split(run: Path) -> bool:
-    return any(run.glob(_CARDS))
+    return bool(_part_folders(run))
+
+
+def read_cards(run: Path) -> dict[Path, PartCard]:
+    """The parts that this machine holds, by folder."""
+    if not is_split(run):
+        raise InputError(f"{run} holds no finished model that is split between members")
+    return {folder: read_card(folder) for folder in _part_folders(run)}
 
 
 def loader_of(run: Path) -> LoadPart:
@@ -80,14 +78,14 @@ def loader_of(run: Path) -> LoadPart:
 def open_parts(run: Path, data: Mapping[str, Path], load_part: LoadPart) -> dict[str, LocalPart]:
     """The part of each member that `data` gives a file for."""
     cards, parts = read_cards(run), {}
+    folders = {card.member: folder for folder, card in cards.items()}
     for name, path in data.items():
-        if name not in cards:
-            raise InputError(
-                f"{run} holds no part that needs a file of {name!r}; {nearest(name, cards)}"
-            )
-        card, folder = cards[name], run / "members" / name
-        pinned = cards.get(card.combiner, card).certificates.get(name)
-        if pinned != card.certificates[name]:
+        if name not in folders:
+            raise InputError(f"{run} holds no part for {name!r}; {nearest(name, folders)}")
+        folder = folders[name]
+        card = cards[folder]
+        combiner = cards[folders.get(card.combiner, folder)]
+        if combiner.certificates.get(name) != card.certificates[name]:
             raise InputError(f"the parts of {name} and {card.combiner} come from different runs")
         table, part = read_table(path, [card.id_column]), load_part(folder)
         partials = Partials.by_id(name, table.ids(card.id_column), part.partial(table))
@@ -112,3 +110,8 @@ def require_partners(
                 f"the model needs {name}'s part: give either --data {name}=FILE "
                 f"or --partner {name}=HOST:PORT"
             )
+
+
+def _part_folders(run: Path) -> list[Path]:
+    """A local run has every member's folder. A deployed member has only its own."""
+    return [path for path in (run, *sorted(run.glob("members/*"))) if (path / CARD_FILE).is_file()]

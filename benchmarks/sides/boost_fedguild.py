@@ -1,0 +1,13 @@
+"""A whole boost job: reading, private alignment, keys, training over sealed messages, the ledger."""
+
+from pathlib import Path
+
+from measure import measured
+
+from fedguild.jobs.runner import run_job
+from fedguild.jobs.tasks.boost import TASK
+
+with measured() as report:
+    summary = run_job(Path("job.toml"), Path("run"))
+scores = TASK.predict(Path("run"), {name: Path(f"{name}.csv") for name in ("guest", "host")})
+report.save(scores["probability_1"].tolist(), summary.bytes, summary.round_trips)
