@@ -104,12 +104,6 @@ class PublicKey:
         """Row-by-row sums of equally long batches."""
         return batch.multiply(self._square, *batches)
 
-    def add_plain(self, ciphertexts: Ciphertexts, values: Iterable[SupportsIndex]) -> Ciphertexts:
-        return self.add(ciphertexts, self._encode(self._in_range(values)))
-
-    def subtract(self, left: Ciphertexts, right: Ciphertexts) -> Ciphertexts:
-        return self.add(left, self.scale(right, -1))
-
     def scale(self, ciphertexts: Ciphertexts, factor: SupportsIndex) -> Ciphertexts:
         """Multiply every plaintext by one integer."""
         try:

@@ -44,8 +44,8 @@ def test_equal_plaintexts_and_rerandomised_results_never_look_alike():
 
 def test_arithmetic_on_numpy_integers():
     left, right = KEY.encrypt(VALUES), KEY.encrypt(VALUES[::-1])
-    result = PUBLIC.add_plain(PUBLIC.subtract(PUBLIC.scale(left, np.int8(-3)), right), range(7))
-    assert KEY.decrypt(result) == list(-3 * VALUES - VALUES[::-1] + np.arange(7))
+    result = PUBLIC.add(PUBLIC.scale(left, np.int8(-3)), right, PUBLIC.encrypt(range(7)))
+    assert KEY.decrypt(result) == list(-3 * VALUES + VALUES[::-1] + np.arange(7))
 
 
 def test_group_sums_are_histograms():
