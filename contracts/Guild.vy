@@ -103,7 +103,6 @@ event Claimed:
     amount: uint256
 
 
-FORMAT: public(constant(uint256)) = 1
 SALT: public(immutable(bytes32))
 BIRTH_BLOCK: public(immutable(uint256))
 FOUNDER: immutable(address)
@@ -115,6 +114,7 @@ active: uint256[SEAT_WORDS]
 seat_plus_one: public(HashMap[address, uint256])  # zero for a stranger
 
 departures: uint256
+times_carried: HashMap[bytes32, uint256]
 votes: HashMap[bytes32, uint256]
 voted: HashMap[bytes32, HashMap[uint256, bool]]
 
@@ -207,16 +207,22 @@ def _retire(seat: uint256):
 
 @internal
 def _carried(subject: bytes32) -> bool:
-    """@dev Count the caller's vote. A departure voids open votes, as one may be the leaver's."""
+    """
+    @dev Count the caller's vote. Votes are spent once they carry, and a departure voids all open
+         votes, as one may be the leaver's.
+    """
     assert self.seats >= FOUNDING_SEATS, "the founders are not all seated"
     seat: uint256 = self._active_seat()
-    motion: bytes32 = keccak256(abi_encode(subject, self.departures))
+    motion: bytes32 = keccak256(abi_encode(subject, self.times_carried[subject], self.departures))
     if not self.voted[motion][seat]:
         self.voted[motion][seat] = True
         self.votes[motion] += 1
     needed: uint256 = self.active_seats // 2 + 1
     log Voted(motion=motion, seat=seat, votes=self.votes[motion], needed=needed)
-    return self.votes[motion] >= needed
+    if self.votes[motion] < needed:
+        return False
+    self.times_carried[subject] += 1
+    return True
 
 
 @internal
@@ -408,13 +414,10 @@ def deposit(run: bytes32, token: address, amount: uint256):
 @external
 @nonreentrant
 def vote_to_allot(run: bytes32, token: address):
-    """
-    @notice Vote to turn funds that arrived without a deposit into a deposit for a run.
-    @dev Votes are for one amount and lapse with the next deposit, so none can be used twice.
-    """
+    """@notice Vote to turn funds that arrived without a deposit into a deposit for a run."""
     stray: uint256 = self._held(token) - self.unclaimed[token]
     assert stray != 0, "nothing has arrived without a deposit"
-    if self._carried(keccak256(abi_encode(run, token, stray, self.deposit_count))):
+    if self._carried(keccak256(abi_encode(run, token, method_id=method_id("allot")))):
         self._share(run, token, stray)
 
 

@@ -183,7 +183,7 @@ def claim(
     # Anyone can deposit any token, and its code runs at the claimant's cost: so only on request.
     for other, parts in payouts.waiting(history, claimant.seat).items():
         if other != asset.token:
-            found = payouts.asset_at(chain, other)
+            found = payouts.describe_asset(chain, other)
             how = "without --token" if found == payouts.ETHER else f"with --token {other}"
             typer.echo(f"Also waiting: {found.format(sum(parts.values()))} {found.name}, {how}")
 

@@ -58,7 +58,7 @@ def load_account(place: Path) -> Account:
     try:
         with path.open("rb") as file:
             keystore = file.read(MAX_KEYSTORE_BYTES)
-        if password_file.exists():
+        if path.name == KEYSTORE and password_file.exists():
             password = password_file.read_text(encoding="utf-8-sig").rstrip("\r\n")
         elif (password := os.environ.get(PASSWORD_VARIABLE, "")) == "":
             raise InputError(f"{path} is locked: set {PASSWORD_VARIABLE} to its password")

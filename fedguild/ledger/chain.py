@@ -11,12 +11,13 @@ import eth_account
 from eth_abi.exceptions import DecodingError
 from web3 import Web3
 from web3.exceptions import ContractLogicError, TimeExhausted, Web3Exception, Web3RPCError
+from web3.middleware import ExtraDataToPOAMiddleware
 from web3.providers import BaseProvider, HTTPProvider
-from web3.types import LogReceipt, TxParams, TxReceipt
+from web3.types import LogReceipt, TxData, TxParams, TxReceipt
 
 from fedguild.errors import FedguildError, InputError
 from fedguild.ledger.accounts import Account
-from fedguild.ledger.records import is_url
+from fedguild.ledger.records import is_url, plain_text
 
 REQUEST_SECONDS = 30
 MINING_SECONDS = 180
@@ -37,8 +38,7 @@ class Chain:
         # The rest of a node's URL often holds an access key, which no message or page may show.
         self.label = urlsplit(url).netloc.rpartition("@")[2] if is_url(url) else url
         with self.asking():
-            # Without middleware nothing reads a block header, so proof-of-authority chains work.
-            self.web3 = Web3(_provider(url, patron), middleware=[])
+            self.web3 = Web3(_provider(url, patron), middleware=[ExtraDataToPOAMiddleware])
 
     @contextlib.contextmanager
     def asking(self) -> Iterator[None]:
@@ -46,15 +46,20 @@ class Chain:
         try:
             yield
         except ContractLogicError as error:
-            reason = str(error.message).removeprefix("execution reverted").strip(": ")
-            raise RevertError(f"the contract refused: {reason or 'no reason given'}") from error
+            raise self._answer(str(error.message)) from error
         except Web3RPCError as error:
             answer = (error.rpc_response or {}).get("error")
             text = answer.get("message") if isinstance(answer, dict) else answer
-            raise ChainError(f"the chain at {self.label} answered: {text!r:.300}") from error
+            raise self._answer(str(text)) from error
         except (OSError, ValueError, Web3Exception, DecodingError) as error:
             cause = type(error).__name__ if is_url(self.url) else error
             raise ChainError(f"cannot use the chain at {self.label} ({cause})") from error
+
+    def _answer(self, text: str) -> ChainError:
+        _, reverted, reason = plain_text(text[:300].encode()).partition("execution reverted")
+        if reverted:
+            return RevertError(f"the contract refused: {reason.strip(': ') or 'no reason given'}")
+        return ChainError(f"the chain at {self.label} answered: {text!r:.300}")
 
     @functools.cached_property
     def id(self) -> int:
@@ -68,6 +73,19 @@ class Chain:
     def balance(self, address: str) -> int:
         with self.asking():
             return self.web3.eth.get_balance(Web3.to_checksum_address(address))
+
+    def creation_code(self, contract: str, block: int) -> bytes:
+        """The data of the transaction in `block` that created a contract; empty if none did."""
+        if block > self.latest_block():
+            return b""
+        with self.asking():
+            eth = self.web3.eth
+            for sent in cast(list[TxData], eth.get_block(block, True)["transactions"]):
+                if not sent.get("to"):
+                    created = eth.get_transaction_receipt(sent["hash"])["contractAddress"]
+                    if created == contract:
+                        return sent["input"]
+        return b""
 
     def call(self, to: str, data: bytes, block: int | None = None) -> bytes:
         with self.asking():
@@ -85,9 +103,9 @@ class Chain:
         with account.lock(), self.asking():
             fields |= {
                 "gas": eth.estimate_gas(cast(TxParams, {"from": sender, **fields})) * 5 // 4,
-                "gasPrice": eth.gas_price * 9 // 8,  # a base fee rises by at most 1/8 a block
                 "nonce": eth.get_transaction_count(sender),
                 "chainId": self.id,
+                **self._fees(),
             }
             signed = eth_account.Account.sign_transaction(fields, account.key)
             sent = eth.send_raw_transaction(signed.raw_transaction)
@@ -101,6 +119,14 @@ class Chain:
         if not receipt["status"]:
             raise RevertError(f"transaction {sent.to_0x_hex()} was mined, but failed")
         return receipt
+
+    def _fees(self) -> dict[str, int]:
+        """Tip just what the node suggests: on a quiet chain, any more would compound."""
+        eth = self.web3.eth
+        if (base := eth.get_block("latest").get("baseFeePerGas")) is None:
+            return {"gasPrice": eth.gas_price}
+        tip = eth.max_priority_fee
+        return {"maxPriorityFeePerGas": tip, "maxFeePerGas": 2 * base + tip}
 
     def logs(self, contract: str, first: int, last: int) -> Iterator[LogReceipt]:
         """A contract's logs in a span of blocks, in pages as large as the node allows."""

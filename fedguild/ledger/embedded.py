@@ -139,6 +139,13 @@ class _Node:
     def eth_blockNumber(self) -> str:
         return hex(self.sql.execute("SELECT max(block) FROM receipts").fetchone()[0] or 0)
 
+    def eth_getBlockByNumber(self, block: str, full: bool) -> dict[str, Any]:
+        if not full:
+            return {"number": self.eth_blockNumber()}  # asked for its base fee, and there is none
+        found = self._chain().get_canonical_block_by_number(int(block, 16)).transactions
+        fields = ({"hash": t.hash, "to": t.to or None, "input": t.data} for t in found)
+        return {"transactions": [{k: v and f"0x{v.hex()}" for k, v in f.items()} for f in fields]}
+
     def eth_gasPrice(self) -> str:
         return hex(0)
 
@@ -151,9 +158,6 @@ class _Node:
 
     def eth_getTransactionCount(self, account: str, block: str) -> str:
         return hex(self._chain(block).get_vm().state.get_nonce(_bytes(account)))
-
-    def eth_getCode(self, account: str, block: str) -> str:
-        return f"0x{self._chain(block).get_vm().state.get_code(_bytes(account)).hex()}"
 
     def eth_call(self, call: dict[str, str], block: str) -> str:
         vm, sender = self._chain(block).get_vm(), bytes(20)

@@ -134,7 +134,7 @@ def entry_of(terms: Terms, round_: Round) -> Entry:
 
 
 def _finite(value: float | None) -> float | None:
-    return float(value) if value is not None and math.isfinite(value) else None
+    return float(value) if value is not None and abs(value) <= MAX_SCORE else None
 
 
 def outcome_of(terms: Terms, entry: Entry) -> Outcome:
@@ -146,7 +146,9 @@ def outcome_of(terms: Terms, entry: Entry) -> Outcome:
     bits = int.from_bytes(bitmap)
     present = tuple(name for position, name in enumerate(names) if bits >> position & 1)
     by_name = dict(zip(names, scores, strict=False))
-    outcome = Outcome({}, present, by_name, method, entry.flagged, epsilon, quality)
+    outcome = Outcome(
+        {}, present, by_name, method, entry.flagged, _finite(epsilon), _finite(quality)
+    )
     _check_outcome(terms, outcome)
     return outcome
 

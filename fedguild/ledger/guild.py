@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import json
-import re
 import secrets
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -18,11 +17,11 @@ from fedguild.errors import InputError
 from fedguild.ledger.accounts import Account, parse_address
 from fedguild.ledger.chain import Chain, RevertError
 from fedguild.ledger.entries import Entry, keccak
-from fedguild.ledger.records import MAX_NAME_BYTES, MAX_SEATS, Domain, Terms
+from fedguild.ledger.records import MAX_NAME_BYTES, MAX_SEATS, Domain, Terms, plain_text
 
-FORMAT = 1
 BATCH = 128  # founders or deposits in one transaction
 ARTIFACT = json.loads(resources.files(__package__).joinpath("guild.json").read_text())
+BYTECODE = bytes.fromhex(ARTIFACT["bytecode"][2:])
 _FUNCTIONS = {item["name"]: item for item in ARTIFACT["abi"] if item["type"] == "function"}
 _EVENTS = {
     keccak(abi_to_signature(item).encode()): item
@@ -39,11 +38,6 @@ def call_data(signature: str, *arguments: object) -> bytes:
     return keccak(signature.encode())[:4] + codec.encode(
         types.split(",") if types else [], arguments
     )
-
-
-def plain_text(raw: bytes) -> str:
-    """Text from the chain, which anyone may have written, without what could steer a terminal."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", "\ufffd", raw.decode(errors="replace"))
 
 
 def check_name(name: str) -> str:
@@ -68,7 +62,7 @@ class Guild:
         if len(set(accounts)) < len(accounts):
             raise InputError("two members have the same account")
         arguments = codec.encode(["bytes32", "uint256"], [secrets.token_bytes(32), len(names)])
-        receipt = chain.send(payer, None, bytes.fromhex(ARTIFACT["bytecode"][2:]) + arguments)
+        receipt = chain.send(payer, None, BYTECODE + arguments)
         guild = Guild(chain, str(receipt["contractAddress"]))
         for start in range(0, len(names), BATCH):
             batch = slice(start, start + BATCH)
@@ -77,13 +71,14 @@ class Guild:
 
     @staticmethod
     def at(chain: Chain, address: str) -> "Guild":
-        """An existing contract. Nothing is sent to an address that does not hold one."""
+        """An existing contract, if this very code created it: a lookalike could keep the money."""
         guild = Guild(chain, parse_address(address))
         try:
-            answer = chain.call(guild.address, call_data("FORMAT()"))
+            birth = chain.call(guild.address, call_data("BIRTH_BLOCK()"))
         except RevertError:
-            answer = b""
-        if answer != FORMAT.to_bytes(32):
+            birth = b""
+        code = chain.creation_code(guild.address, int.from_bytes(birth)) if birth else b""
+        if code[:-64] != BYTECODE:  # the constructor's two arguments follow the code
             raise InputError(f"there is no fedguild contract at {address} on {chain.label}")
         return guild
 

@@ -9,8 +9,8 @@ from fedguild.errors import InputError
 from fedguild.files import nearest
 from fedguild.ledger.chain import ChainError
 from fedguild.ledger.entries import Entry, run_key, signer
-from fedguild.ledger.guild import Guild, plain_text
-from fedguild.ledger.records import Seat, Terms
+from fedguild.ledger.guild import Guild
+from fedguild.ledger.records import Seat, Terms, plain_text
 from fedguild.ledger.shares import split
 
 

@@ -5,6 +5,7 @@ for the payout rule, the totals and the order of rounds. Its own score is for th
 """
 
 import itertools
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -98,8 +99,9 @@ def _check_pin(terms: Terms, pin: Pin) -> None:
 
 def _check_history(shelf: Path, terms: Terms, proposal: Proposal, round_: Round) -> None:
     """A crash may bring the latest round again with other content, but never an earlier one."""
-    if latest := max(shelf.glob("*.receipt"), key=lambda path: path.name, default=None):
-        last = files.load(latest, Receipt)
+    names = os.listdir(shelf) if shelf.is_dir() else []  # noqa: PTH208 - Path objects are slow
+    if latest := max((name for name in names if name.endswith(".receipt")), default=None):
+        last = files.load(shelf / latest, Receipt)
         if round_.index < last.index:
             raise RefusalError(f"asked to sign round {round_.index} after round {last.index}")
         if round_.index == last.index and round_.previous != last.previous:

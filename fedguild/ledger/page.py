@@ -57,8 +57,13 @@ def _card(title: str, body: str, figure: str = "") -> str:
 def _table(statement: Statement) -> str:
     heading, *rows = as_table(statement)
     head = "".join(f"<th>{escape(cell)}</th>" for cell in heading)
-    body = "".join(f"<tr>{''.join(f'<td>{escape(c)}</td>' for c in row)}</tr>" for row in rows)
+    body = "".join(f"<tr>{''.join(map(_cell, heading, row))}</tr>" for row in rows)
     return f'<section class="wide" tabindex="0"><table><tr>{head}</tr>{body}</table></section>\n'
+
+
+def _cell(title: str, text: str) -> str:
+    """On a phone the heading is hidden, and each cell shows its own label."""
+    return f'<td data-label="{escape(title)}">{escape(text)}</td>'
 
 
 def _measure(

@@ -9,9 +9,10 @@ from web3.types import LogReceipt
 
 from fedguild.errors import InputError
 from fedguild.ledger.accounts import Account, parse_address
-from fedguild.ledger.chain import Chain, RevertError
-from fedguild.ledger.guild import BATCH, Guild, call_data, plain_text
+from fedguild.ledger.chain import Chain, ChainError, RevertError
+from fedguild.ledger.guild import BATCH, Guild, call_data
 from fedguild.ledger.history import History
+from fedguild.ledger.records import plain_text
 
 NO_TOKEN = "0x" + "0" * 40  # the contract's name for ether
 MAX_DECIMALS = 60
@@ -56,6 +57,14 @@ def asset_at(chain: Chain, token: str | None) -> Asset:
     if not isinstance(decimals, int) or decimals > MAX_DECIMALS:
         return Asset(token, name, 0)
     return Asset(token, name, decimals)
+
+
+def describe_asset(chain: Chain, token: str) -> Asset:
+    """As `asset_at`, for display: a token that anyone may have deposited cannot stop a report."""
+    try:
+        return asset_at(chain, token)
+    except ChainError:
+        return Asset(token, f"units of {token[:10]}", 0)
 
 
 def _ask(chain: Chain, token: str, signature: str, kind: str = "uint256", *of: str) -> object:

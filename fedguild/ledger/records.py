@@ -12,6 +12,11 @@ MAX_NAME_BYTES = 64
 NO_ROUND = bytes(32)  # what the first round follows
 
 
+def plain_text(raw: bytes) -> str:
+    """Text from the chain, which anyone may have written, without what could steer a terminal."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", "\ufffd", raw.decode(errors="replace"))
+
+
 def is_url(chain: str) -> bool:
     """A chain is named by a node's URL, or by the path of an embedded chain's file."""
     return "://" in chain

@@ -7,10 +7,9 @@ from typing import Any
 from fedguild.errors import InputError
 from fedguild.ledger import shares
 from fedguild.ledger.entries import outcome_of
-from fedguild.ledger.guild import plain_text
 from fedguild.ledger.history import Deposit, History, Member, Run
-from fedguild.ledger.payouts import Asset, asset_at
-from fedguild.ledger.records import WHOLE, Totals
+from fedguild.ledger.payouts import Asset, describe_asset
+from fedguild.ledger.records import WHOLE, Totals, plain_text
 
 
 @dataclass(frozen=True)
@@ -116,7 +115,9 @@ def read_statement(
         base_share=run.terms.base_share / WHOLE,
         members=_standings(run, totals, members, lines[-1].shares),
         rounds=lines,
-        payouts=[_payouts(asset_at(history.guild.chain, t), deposits, members) for t in tokens],
+        payouts=[
+            _payouts(describe_asset(history.guild.chain, t), deposits, members) for t in tokens
+        ],
     )
 
 
@@ -190,11 +191,11 @@ def as_columns(statements: Sequence[Statement]) -> dict[str, list[object]]:
 
 def as_table(statement: Statement) -> list[list[str]]:
     """A heading and a row for each member, rounded for people to read."""
-    rows = [["Member", "Rounds", "Base", "Performance", "Share"]]
+    rows = [["Member", "Share", "Base", "Performance", "Rounds"]]
     for member in statement.members:
-        parts = (f"{part:.1%}" for part in (member.base, member.performance, member.share))
+        parts = (f"{part:.1%}" for part in (member.share, member.base, member.performance))
         rows.append(
-            [member.name + ("" if member.active else " (left)"), str(member.rounds), *parts]
+            [member.name + ("" if member.active else " (left)"), *parts, str(member.rounds)]
         )
     for p in statement.payouts:
         rows[0] += [f"Earned {p.asset.name}", "Claimed"]

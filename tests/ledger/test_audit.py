@@ -1,0 +1,115 @@
+import hashlib
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+
+from fedguild import files
+from fedguild.errors import FedguildError
+from fedguild.ledger import member
+from fedguild.ledger.audit import MismatchError, audit_chain, audit_member, audit_run
+
+PART = "members/bee/part.bin"
+
+
+@pytest.fixture
+def run(local):
+    local.play({"ant": 1.0}, present=["ant", "bee"])
+    local.play({"bee": 2.0})
+    (local.folder / PART).write_bytes(b"weights")
+    local.play(files={PART: hashlib.sha256(b"weights").hexdigest()})
+    summary = {"contributions": local.book.contributions()}
+    (local.folder / "summary.json").write_text(json.dumps(summary))
+    return local
+
+
+def flip(path, position):
+    data = bytearray(path.read_bytes())
+    data[position] ^= 1
+    path.write_bytes(data)
+
+
+def fails(run, reason):
+    with pytest.raises(MismatchError, match=reason):
+        list(audit_run(run.folder))
+
+
+def test_an_honest_run_passes_on_any_chain(trio):
+    trio.play(present=["ant", "bee"])
+    trio.play({"cat": 1.0}, flagged=True)
+    assert "cat: receipts match 1 of 2 rounds" in audit_run(trio.folder)
+
+
+def test_a_run_folder_can_be_moved(run, tmp_path):
+    moved = run.folder.rename(tmp_path / "odd name?#%20")
+    assert "ant: receipts match 3 of 3 rounds" in audit_run(moved)
+
+
+@pytest.mark.parametrize("name", ["model.bin", PART])
+def test_one_changed_byte_or_a_missing_model_file_is_named(run, name):
+    flip(run.folder / name, 3)
+    fails(run, f"{name} differs")
+    (run.folder / name).unlink()
+    fails(run, f"{name} is missing")
+
+
+def test_a_model_swapped_along_with_its_listed_hash_is_caught(run):
+    (run.folder / "model.bin").write_bytes(b"other")
+    listed = run.latest.outcome.files | {"model.bin": hashlib.sha256(b"other").hexdigest()}
+    forged = replace(run.latest.round, outcome=replace(run.latest.outcome, files=listed))
+    files.store(run.book.folder / "rounds" / "000003.round", replace(run.latest, round=forged))
+    fails(run, "round 3 .* is not the one on the chain")
+
+
+def test_an_edited_summary_is_caught(run):
+    (run.folder / "summary.json").write_text('{"contributions": {"ant": 1}}')
+    fails(run, "summary.json are not those on the chain")
+
+
+def test_an_edited_log_is_caught(run):
+    model = run.history().runs[run.key].rounds[1].entry.model
+    with closing(sqlite3.connect(run.book.url)) as sql, sql:
+        sql.execute("UPDATE receipts SET json = replace(json, ?, ?)", (model.hex(), "ab" * 32))
+    fails(run, "round 2 has 0 valid signatures")
+
+
+def test_shares_that_a_quorum_made_up_are_caught(run):
+    run.force(replace(run.next_entry(), marks=run.next_entry({"cat": 50.0}).marks))
+    history = run.history()
+    with pytest.raises(MismatchError, match="shares of round 4 do not follow"):
+        list(audit_chain(history, history.runs[run.key]))
+
+
+def test_a_signature_without_a_receipt_and_a_damaged_receipt_are_caught(run):
+    first, second, _ = sorted(member.shelf_of(run.keys / "ant", run.terms).glob("*.receipt"))
+    kept = second.read_bytes()
+    second.unlink()
+    fails(run, "round 2 bears ant's signature")
+    second.write_bytes(kept)
+    flip(first, -20)
+    with pytest.raises(FedguildError, match="ant"):
+        list(audit_run(run.folder))
+
+
+def test_a_member_alone_notices_a_chain_that_was_rolled_back(run, tmp_path):
+    old_chain = shutil.copy(run.book.url, tmp_path / "old.sqlite")
+    run.play()
+    run.play()
+    assert "cat: receipts match 4 of 5 rounds" in audit_member(run.keys / "cat", run.book.url)
+    with pytest.raises(MismatchError, match="cat holds proof of round 4"):
+        list(audit_member(run.keys / "cat", str(old_chain)))
+    shutil.copy(old_chain, run.book.url)
+    fails(run, "round 4 is in the run folder but not on the chain")
+
+
+def test_what_members_hold_elsewhere_is_said_and_they_check_it(run, tmp_path):
+    home = (run.keys / "bee").rename(tmp_path / "bee's machine")
+    lines = list(audit_run(run.folder))
+    assert "model: 1 of 2 files are here, and match round 3" in lines
+    assert "of bee are held elsewhere" in lines[-1]
+    flip(home / "part.bin", 0)
+    with pytest.raises(MismatchError, match=r"part\.bin differs"):
+        list(audit_member(home, run.book.url))
