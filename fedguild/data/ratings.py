@@ -43,6 +43,11 @@ class Ratings:
             self, user=self.user[chosen], item=self.item[chosen], value=self.value[chosen]
         )
 
+    def raters(self, items: Sequence[str]) -> Indices:
+        """How many users rated each of these items."""
+        counts = np.bincount(self.item, minlength=len(self.items) + 1)
+        return counts[positions(items, self.items)]
+
     def held_out(self, share: float) -> NDArray[np.bool_]:
         """Picks by the two names alone, so a pair is treated the same at any member."""
         mixed = _hashes(self.users, b"user")[self.user] * _hashes(self.items, b"item")[self.item]
@@ -75,6 +80,11 @@ def read_pairs(path: Path, columns: RatingColumns, *, rated: bool = False) -> Ta
         table.find(columns.rating if rated else columns.item)
         return table
     return read_table(path, [columns.user, columns.item, columns.rating if rated else None])
+
+
+def read_catalogue(path: Path, column: str) -> list[str]:
+    """The distinct items in a table."""
+    return sorted(set(read_table(path, [column]).keys(column)))
 
 
 def pool(parts: Sequence[Ratings]) -> Ratings:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -20,14 +21,20 @@ class Split:
     """A member's ratings. The held-out ones never enter the sums that train."""
 
     whole: Ratings
-    train: Ratings
-    held_out: Ratings
+    held: Array
     columns: RatingColumns
 
     @staticmethod
     def of(ratings: Ratings, share: float, columns: RatingColumns) -> "Split":
-        held = ratings.held_out(share)
-        return Split(ratings, ratings.take(~held), ratings.take(held), columns)
+        return Split(ratings, ratings.held_out(share), columns)
+
+    @cached_property
+    def train(self) -> Ratings:
+        return self.whole.take(~self.held)
+
+    @cached_property
+    def held_out(self) -> Ratings:
+        return self.whole.take(self.held)
 
 
 class SharedItems:
@@ -40,10 +47,10 @@ class SharedItems:
         self.place = positions(split.whole.items, items)
         self.observed = self._observe(split.train)
 
-    def evidence(self, rows: Array) -> Iterator[sparse.csr_array]:
-        other = with_blank(rows)
-        users = solve_rows(self.observed, other, self.objective)
-        return factors.evidence(self.observed, users, other, len(rows), self.objective)
+    def evidence(self, rows: Array, users: Array | slice) -> Iterator[sparse.csr_array]:
+        observed, other = self.observed[users], with_blank(rows)
+        local = solve_rows(observed, other, self.objective)
+        return factors.evidence(observed, local, other, len(rows), self.objective)
 
     def marks(self, rows: Array, raters: Array) -> Array:
         model = self.recommender(rows, self.split.train)
@@ -97,9 +104,7 @@ class SharedUsers:
 
     def marks(self, rows: Array) -> Marks:
         train = self.split.train
-        raters = (
-            np.bincount(train.item, minlength=len(train.items)) if self.objective.implicit else None
-        )
+        raters = train.raters(train.items) if self.objective.implicit else None
         marks = user_marks(self.recommender(rows, train), self.split.held_out, raters)
         return Marks.of(marks.sum(axis=0), self.scale)
 
@@ -129,7 +134,8 @@ def train_shared_items(fit: SharedItems, rounds: int) -> Array:
     descent = Descent.start(len(fit.items), fit.objective)
     size = fit.objective.evidence_size(len(fit.items))
     for _ in range(rounds):
-        descent = descend(descent, factors.summed(fit.evidence(descent.rows), size), fit.objective)
+        total = factors.summed(fit.evidence(descent.rows, slice(None)), size)
+        descent = descend(descent, total, fit.objective)
     return descent.rows
 
 

@@ -22,6 +22,9 @@ class Side:
     names: tuple[str, ...]
     rows: Array
 
+    def knows(self, names: list[str]) -> Array:
+        return positions(names, self.names) < len(self.names)
+
     def rows_of(self, names: list[str]) -> Array:
         return with_blank(self.rows)[positions(names, self.names)]
 

@@ -1,0 +1,102 @@
+"""A member of a recommender whose members have different users.
+
+Who learns what: users' rows never leave the member. Its gradient covers every item of the
+catalogue, so even its length says nothing of who rated what, and it goes through the secure sum.
+Server and members learn the catalogue, each item's number of raters, and the items' rows.
+"""
+
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from fedguild import files
+from fedguild.clients import survey
+from fedguild.clients.learner import Lesson, Updates
+from fedguild.clients.seat import Seat
+from fedguild.data.ratings import RatingColumns, read_ratings
+from fedguild.errors import ProtocolError
+from fedguild.messages.recommend import (
+    ITEM_ROWS,
+    SAFE_RATERS,
+    Catalogue,
+    Examination,
+    RaterCount,
+    RecommendOptions,
+)
+from fedguild.models.factors import observe, summed
+from fedguild.models.recommend_fit import SharedItems, Split
+from fedguild.models.recommender import RECOMMENDER_FILE
+from fedguild.wire import Array, Tagged
+
+
+def read_split(
+    path: Path, user: str | None, rating: str | None, options: RecommendOptions
+) -> Split:
+    columns = RatingColumns(user or "user", options.item_column, rating or "rating")
+    ratings = read_ratings(path, columns, implicit=options.implicit)
+    return Split.of(ratings, options.held_share, columns)
+
+
+class RatingsLearner:
+    def __init__(self, seat: Seat[RecommendOptions]) -> None:
+        if seat.options.min_raters < SAFE_RATERS and not seat.budget:
+            seat.policy.require("rare_items")
+        self._seat = seat
+        self._split = read_split(seat.data, seat.id, seat.label, seat.options)
+        self._last: tuple[Catalogue, SharedItems] | None = None
+
+    @property
+    def users(self) -> int:
+        return len(self._split.whole.users)
+
+    def facts(self) -> None:
+        return None
+
+    def answer(self, question: Tagged, per_user: bool) -> Iterator[Updates]:
+        match asked := question.open(Examination, RaterCount, *survey.QUESTIONS):
+            case Examination(catalogue, rows, raters):
+                if raters.shape != (len(catalogue.items),):
+                    raise ProtocolError("the counts of raters do not fit the catalogue")
+                yield Updates(self._fit(catalogue, rows).marks(rows, raters))
+            case RaterCount(items):
+                if per_user:
+                    raise ProtocolError("exact counts are for runs without differential privacy")
+                yield Updates(self._split.train.raters(items)[None])
+            case _:
+                yield survey.answer(self._holdings, asked, self._seat, per_user=per_user)
+
+    def updates(self, lesson: Lesson, users: Array, per_user: bool) -> Iterator[Updates]:
+        fit, rows = self._open(lesson)
+        batches = fit.evidence(rows, users)
+        if per_user:
+            yield from map(Updates, batches)
+        elif ratings := len(self._split.train):
+            total = summed(batches, fit.objective.evidence_size(len(rows)))
+            yield Updates(total[None] / ratings, weights=np.array([ratings]))
+
+    def finish(self, lesson: Lesson) -> None:
+        fit, rows = self._open(lesson)
+        model = fit.recommender(rows, self._split.whole)
+        files.store(self._seat.folder / RECOMMENDER_FILE, model, secret=True)
+
+    @cached_property
+    def _holdings(self) -> survey.Holdings:
+        train = self._split.train
+        held = observe(train.user, train.item, np.ones(len(train)), (self.users, len(train.items)))
+        columns = [] if self._seat.options.implicit else [(train.user, train.value)]
+        return survey.Holdings(train.items, held, columns)
+
+    def _open(self, lesson: Lesson) -> tuple[SharedItems, Array]:
+        rows = lesson.model.get(ITEM_ROWS, np.empty(0))
+        return self._fit(lesson.setup.open(Catalogue), rows), rows
+
+    def _fit(self, catalogue: Catalogue, rows: Array) -> SharedItems:
+        objective = self._seat.options.objective
+        if rows.shape != (len(catalogue.items), objective.width) or not np.isfinite(rows).all():
+            raise ProtocolError("the model does not fit the catalogue")
+        if self._last is None or self._last[0] != catalogue:
+            fit = SharedItems(self._split, catalogue.items, catalogue.scale, objective)
+            self._last = catalogue, fit
+        return self._last[1]

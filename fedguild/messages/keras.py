@@ -1,0 +1,94 @@
+"""The options of a Keras job, and what server and members tell each other about the table."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from fedguild.messages.rounds import Model
+from fedguild.models.keras_blueprint import check_approved
+from fedguild.models.keras_encoding import Encoding
+from fedguild.models.keras_rows import LocalSteps, Schema
+from fedguild.wire import Array, Tagged
+
+if TYPE_CHECKING:
+    from fedguild.models.keras_network import Network
+
+DEFAULT_ROUNDS = 20
+# Parts of the privacy budget.
+SURVEY_SHARE = 0.35
+EXAM_SHARE = 0.05
+KERAS_FILE = "model.keras"
+PART_FILE = "part.msgpack"
+
+
+@dataclass(frozen=True)
+class KerasOptions:
+    """The job's [model] table. `steps` and `batch` are a member's work in a round."""
+
+    file: str | None = None
+    target: Literal["auto", "classes", "quantity"] = "auto"
+    classes: tuple[str | int, ...] = ()
+    steps: int = 50
+    batch: int = 64
+    learning_rate: float = 0.2
+    holdout: float = 0.1
+
+    def __post_init__(self) -> None:
+        if not (1 <= self.steps <= 10_000 and 1 <= self.batch <= 4096):
+            raise ValueError("steps must be between 1 and 10,000, and batch between 1 and 4,096")
+        if not 0 < self.learning_rate < math.inf:
+            raise ValueError(f"learning_rate must be positive, not {self.learning_rate}")
+        if not 0 <= self.holdout <= 0.5:
+            raise ValueError(f"holdout must be between 0 and 0.5, not {self.holdout}")
+        if self.classes and self.target == "quantity":
+            raise ValueError("a quantity has no classes")
+
+    def local_steps(self, number: int, rounds: int | None) -> LocalSteps:
+        """The work of a round. The rate falls along a line, so that members drift apart less."""
+        left = max(1 - (number - 1) / (rounds or DEFAULT_ROUNDS), 0)
+        return LocalSteps(self.steps, self.batch, self.learning_rate * left, seed=number)
+
+
+@dataclass(frozen=True)
+class TableSurvey:
+    """A question of the survey, about the table as all members are to read it."""
+
+    schema: Schema
+    question: Tagged
+
+
+@dataclass(frozen=True)
+class KerasSetup:
+    """All that stays fixed in training. `frozen` holds the weights of untrainable layers, flat."""
+
+    encoding: Encoding
+    blueprint: str
+    frozen: Array
+
+    def network(self, allowed: Collection[str] = ()) -> "Network":
+        check_approved(self.blueprint, allowed)
+        from fedguild.models.keras_network import shared_network
+
+        return shared_network(self.blueprint, self.encoding.width, len(self.encoding.classes))
+
+    def weights(self, model: Model) -> Array:
+        parts = [*(array.ravel() for array in model.values()), self.frozen]
+        return np.concatenate(parts, dtype=np.float32)
+
+
+@dataclass(frozen=True)
+class KerasExam:
+    """Asks for a model's marks on the held-out rows."""
+
+    setup: KerasSetup
+    model: Model
+
+
+@dataclass(frozen=True)
+class KerasPart:
+    """What a member keeps beside the shared model."""
+
+    id_column: str | None

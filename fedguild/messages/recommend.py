@@ -1,0 +1,104 @@
+"""The options of a recommender, and what its members send."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from fedguild.models.factors import Objective
+from fedguild.models.moments import Scale
+from fedguild.models.recommend_quality import Marks
+from fedguild.wire import Array
+
+DEFAULT_ROUNDS = 10
+SAFE_RATERS = 3
+MAX_FACTORS = 64
+ITEM_ROWS = "items"
+
+
+@dataclass(frozen=True)
+class RecommendOptions:
+    """The job's [model] table. `penalty` and `holdout` have a default for each kind of feedback."""
+
+    setting: Literal["different_users", "same_users"] = "different_users"
+    feedback: Literal["explicit", "implicit"] = "explicit"
+    factors: int = 8
+    penalty: float | None = None
+    min_raters: int = SAFE_RATERS
+    catalogue: str | None = None
+    holdout: float | None = None
+    item_column: str = "item"
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.factors <= MAX_FACTORS:
+            raise ValueError(f"factors must be between 0 and {MAX_FACTORS}, not {self.factors}")
+        if self.penalty is not None and not 0.01 <= self.penalty < math.inf:
+            raise ValueError(f"penalty must be at least 0.01, not {self.penalty}")
+        if self.min_raters < 1:
+            raise ValueError(f"min_raters must be at least 1, not {self.min_raters}")
+        if self.holdout is not None and not 0 <= self.holdout <= 0.5:
+            raise ValueError(f"holdout must be between 0 and 0.5, not {self.holdout}")
+        if self.same_users and (self.catalogue or self.min_raters != SAFE_RATERS):
+            raise ValueError('catalogue and min_raters apply to the setting "different_users" only')
+
+    @property
+    def same_users(self) -> bool:
+        return self.setting == "same_users"
+
+    @property
+    def implicit(self) -> bool:
+        return self.feedback == "implicit"
+
+    @property
+    def objective(self) -> Objective:
+        return Objective(self.factors, self.penalty or (5 if self.implicit else 15), self.implicit)
+
+    @property
+    def held_share(self) -> float:
+        # Recall is much noisier than squared error, so it needs the larger sample.
+        return (0.1 if self.implicit else 0.02) if self.holdout is None else self.holdout
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    """Different users: the items that have a row in the model, and the scale of the ratings."""
+
+    items: tuple[str, ...]
+    scale: Scale
+
+
+@dataclass(frozen=True)
+class RaterCount:
+    """Different users: asks how many users rated each item of the job's own catalogue."""
+
+    items: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Examination:
+    """Different users: asks for the held-out marks. `raters` ranks the popularity baseline."""
+
+    catalogue: Catalogue
+    rows: Array
+    raters: Array
+
+
+@dataclass(frozen=True)
+class MaskedEvidence:
+    """Same users: one member's summand, for the opener."""
+
+    words: bytes
+
+
+@dataclass(frozen=True)
+class UserRows:
+    """Same users: the shared users' biases and factors after a round."""
+
+    rows: Array
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Same users: a member's summed held-out marks, trained together and trained alone."""
+
+    together: Marks
+    alone: Marks

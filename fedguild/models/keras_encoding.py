@@ -1,0 +1,72 @@
+"""The preprocessing that all members of a Keras job agree on, and marks of quality."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedguild.data.features import Features, Labels
+from fedguild.data.tables import Table
+from fedguild.models.metrics import row_losses
+from fedguild.models.moments import Scale
+from fedguild.wire import Array
+
+_LARGEST_INPUT = 100.0
+_SCORE_BINS = 100
+# Under privacy a row's loss is capped, so that its three marks have a length of at most one.
+_LARGEST_PRIVATE_LOSS = 4.0
+_UNITS = np.array([1, _LARGEST_PRIVATE_LOSS, 1]) * np.sqrt(3)
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """A label is one of `classes` or, if there are none, a quantity in units of `target`."""
+
+    features: Features
+    classes: tuple[str, ...]
+    target: Scale
+
+    @property
+    def width(self) -> int:
+        return len(self.features.means)
+
+    def inputs(self, table: Table) -> Array:
+        return self.features.matrix(table).clip(-_LARGEST_INPUT, _LARGEST_INPUT).astype(np.float32)
+
+    def targets(self, table: Table, label: str) -> Array:
+        """NaN for a label that is none of the classes."""
+        if not self.classes:
+            return self.target.standardise(table.numbers(label, allow_missing=False))
+        indices = Labels(label, self.classes).indices(table)
+        return np.where(indices < 0, np.nan, indices)
+
+    def marks_size(self, *, private: bool) -> int:
+        return len(_UNITS) + 2 * _SCORE_BINS * (len(self.classes) == 2 and not private)
+
+    def marks(self, targets: Array, predictions: Array, *, private: bool) -> Array:
+        """For each row a one, its loss and whether it is right; for AUC, its class and score."""
+        marks = np.zeros((len(targets), self.marks_size(private=private)))
+        marks[:, 0] = 1
+        marks[:, 1] = row_losses(targets, predictions).clip(
+            max=_LARGEST_PRIVATE_LOSS if private else None
+        )
+        marks[:, 2] = predictions.argmax(axis=1) == targets if self.classes else 0
+        marks[:, : len(_UNITS)] /= _UNITS
+        if marks.shape[1] > len(_UNITS):
+            # The arcsine makes bins finer near 0 and 1, where a good model's scores crowd.
+            angles = np.arcsin(np.sqrt(predictions[:, 1].clip(0, 1 - 1e-9))) / (np.pi / 2)
+            bins = (angles * _SCORE_BINS).astype(int) + targets.astype(int) * _SCORE_BINS
+            marks[np.arange(len(marks)), len(_UNITS) + bins] = 1
+        return marks
+
+    def quality(self, total: Array) -> dict[str, float]:
+        """Metrics from summed marks; none if no row was held out."""
+        rows, loss, right = np.maximum(total[: len(_UNITS)] * _UNITS, 0).tolist()
+        if rows < 0.5:
+            return {}
+        if not self.classes:
+            return {"rmse": (self.target.spread or 1.0) * (loss / rows) ** 0.5}
+        metrics = {"accuracy": min(right / rows, 1.0), "log_loss": loss / rows}
+        negative, positive = total[len(_UNITS) :].reshape(2, -1)
+        if (pairs := negative.sum() * positive.sum()) > 0.5:
+            metrics["auc"] = float(positive @ (np.cumsum(negative) - negative / 2) / pairs)
+        return metrics

@@ -1,0 +1,144 @@
+"""The server of a recommender whose members have different users.
+
+It learns the catalogue with each item's number of raters, the ratings' mean and spread, and for
+each item in the catalogue the sum of its raters' gradients. It never sees a user's row.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedguild.errors import InputError
+from fedguild.messages.recommend import (
+    ITEM_ROWS,
+    Catalogue,
+    Examination,
+    RaterCount,
+    RecommendOptions,
+)
+from fedguild.messages.rounds import Model
+from fedguild.models.factors import Descent, Objective, counts_in, descend, descend_noisily
+from fedguild.models.moments import Scale
+from fedguild.models.recommend_quality import MARKS, Marks, quality
+from fedguild.strategies.course import Course, Total
+from fedguild.strategies.guild import Guild
+from fedguild.strategies.survey import EXACT_BOUND, Inquiry, survey
+from fedguild.wire import Array
+
+NAMES_SHARE = 0.35
+SCALE_SHARE = 0.03
+EXAM_SHARE = 0.04
+_EXAM_CLIP = 4.0
+# Members are scored mostly on items with more raters than this: a rare item's row follows each of
+# its ratings, made-up ones too.
+_SCORED_RATERS = 20
+
+
+def tally_share(options: RecommendOptions) -> float:
+    return NAMES_SHARE * (not options.catalogue) + SCALE_SHARE * (not options.implicit) + EXAM_SHARE
+
+
+def coordinate(
+    guild: Guild, options: RecommendOptions, listed: Sequence[str] | None
+) -> tuple[Catalogue, dict[str, float]]:
+    """Train on the `listed` items, or on those that the survey finds, and measure the result."""
+    if options.min_raters > 1 and not guild.private:
+        # Were a member to drop out, an item's sum could open with fewer raters than were counted.
+        guild.summer.smallest_cohort = len(guild.members)
+    guild.say("Agreeing on the catalogue")
+    catalogue = _agree_on_catalogue(guild, options, listed)
+    training = _Training(
+        options.objective, len(catalogue.items), guild.schedule.rounds, guild.private
+    )
+    model = guild.train(training.course(), catalogue)
+
+    exam = Examination(catalogue, model[ITEM_ROWS], model["raters"])
+    total = guild.tally(exam, MARKS, clip=_EXAM_CLIP, share=EXAM_SHARE)
+    if total.vector[0] <= 10 * total.noise:
+        return catalogue, {}
+    return catalogue, quality([Marks.of(total.vector, catalogue.scale)], implicit=options.implicit)
+
+
+def _agree_on_catalogue(
+    guild: Guild, options: RecommendOptions, listed: Sequence[str] | None
+) -> Catalogue:
+    names_share = NAMES_SHARE if listed is None else 0.0
+    found = survey(
+        guild, Inquiry(int(not options.implicit), options.min_raters, names_share, SCALE_SHARE)
+    )
+    items = sorted(found.names if listed is None else listed)
+    if listed and not guild.private:
+        raters = guild.tally(RaterCount(tuple(items)), len(items), bound=EXACT_BOUND).vector
+        items = [
+            item for item, n in zip(items, raters, strict=True) if round(n) >= options.min_raters
+        ]
+    if not items:
+        raise InputError(
+            "no item has enough raters to stand out of the privacy noise: name a `catalogue`"
+            if guild.private
+            else f"no item has {options.min_raters} raters or more. Items are compared as text, "
+            "so check that the members, and any catalogue, write them alike"
+        )
+    if guild.private and found.scales == [Scale()]:
+        raise InputError("there are too few users to find the ratings' scale at this epsilon")
+    return Catalogue(tuple(items), found.scales[0] if found.scales else Scale())
+
+
+@dataclass
+class _Training:
+    """The model carries the descent's whole state, so that a checkpoint holds it."""
+
+    objective: Objective
+    items: int
+    rounds: int
+    private: bool
+    latest: Model | None = None
+
+    def course(self) -> Course:
+        start = Descent.start(self.items, self.objective)
+        per_item = self.items * (self.objective.width + 1)
+        return Course(
+            _model(start, np.zeros(self.items), 0),
+            step=self.step,
+            sizes=(per_item, self.objective.evidence_size(0)),
+            gradient=self.gradient,
+        )
+
+    def step(self, model: Model, total: Total) -> Model:
+        descent = Descent(model[ITEM_ROWS], model["step"], model["gradient"])
+        number, evidence = int(model["round"]) + 1, total.vector.copy()
+        raters = counts_in(evidence, self.items, self.objective)
+        if self.private:
+            raters[:] = model["raters"] + (raters - model["raters"]) / number
+            rows = descend_noisily(
+                descent.rows, evidence, self.objective, total.noise, number, self.rounds
+            )
+            descent = Descent(rows, np.empty(0), np.empty(0))
+        else:
+            descent = descend(descent, evidence, self.objective)
+        self.latest = _model(descent, np.rint(raters), number)
+        return self.latest
+
+    def gradient(self, model: Model, _round: int) -> Array:
+        """Members are scored by how far the round's step lowers the loss on their ratings.
+
+        Under privacy the direction is needed before the step, so the rows so far stand in for it.
+        """
+        if self.private or self.latest is None:
+            direction, raters = model[ITEM_ROWS], np.maximum(model["raters"], 0)
+        else:
+            direction, raters = self.latest["step"], self.latest["raters"]
+        weighted = direction * (raters / (raters + _SCORED_RATERS))[:, None] ** 2
+        per_item = np.column_stack([weighted, np.zeros(self.items)])
+        return -np.concatenate([per_item.ravel(), np.zeros(self.objective.evidence_size(0))])
+
+
+def _model(descent: Descent, raters: Array, number: int) -> Model:
+    return {
+        ITEM_ROWS: descent.rows,
+        "step": descent.step,
+        "gradient": descent.gradient,
+        "raters": raters,
+        "round": np.array(number),
+    }
