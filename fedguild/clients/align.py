@@ -6,8 +6,7 @@ ids each other member has, and they learn how many it has. The server sees only 
 """
 
 import secrets
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 from fedguild.clients.seat import Seat
@@ -109,7 +108,7 @@ async def _ask(link: Link, ids: Sequence[str]) -> Array:
         link.send(member, BlindedIds(question.points))
     for member in link.others:
         answer = await link.receive(member, Answer)
-        with _sent_by(member):
+        with link.blaming(member):
             question.add(answer)
     return question.matches()
 
@@ -129,13 +128,5 @@ async def _answer(link: Link, asker: str, ids: Sequence[str], *, shuffle: bool) 
 
     answerer = Answerer(ids, pair_keys)
     question = await link.receive(asker, BlindedIds)
-    with _sent_by(asker):
+    with link.blaming(asker):
         link.send(asker, answerer.answer(question.points, shuffle_key if shuffle else None))
-
-
-@contextmanager
-def _sent_by(member: str) -> Iterator[None]:
-    try:
-        yield
-    except ProtocolError as error:
-        raise ProtocolError(f"from {member}: {error}") from error

@@ -77,5 +77,5 @@ async def _validate(link: Link, one_hot: Array) -> dict[str, float]:
     return {
         "accuracy": round(float(hits[0, 0])) / len(one_hot),
         "majority_accuracy": float(one_hot.mean(axis=0).max()),
-        "validation_rows": len(one_hot),
+        "validation_rows": float(len(one_hot)),
     }

@@ -5,6 +5,7 @@
 
 import unicodedata
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,7 +36,7 @@ class Column:
         if self.bucket_of is None:
             return table.numbers(self.name)
         cells = table.text(self.name)
-        index_of = {cell: self.bucket_of.get(_category(cell), np.nan) for cell in set(cells)}
+        index_of = {cell: self.bucket_of.get(category(cell), np.nan) for cell in set(cells)}
         return np.array([index_of[cell] for cell in cells], dtype=np.float64)
 
 
@@ -92,28 +93,39 @@ class Labels:
 
     @classmethod
     def fit(cls, table: Table, column: str) -> "Labels":
+        return cls.of(column, Counter(label_cells(table, column)), str(table.path))
+
+    @classmethod
+    def of(cls, column: str, counts: Mapping[str, int], place: str) -> "Labels":
+        """From how often each spelling occurs. The commonest names its class."""
         spellings: dict[float | str, str] = {}
-        for cell, _ in Counter(_label_cells(table, column)).most_common():
+        for cell in sorted(counts, key=lambda cell: (-counts[cell], cell)):
             spellings.setdefault(_meaning(cell), cell)
         if len(spellings) < 2:
-            raise _one_class(table, column)
+            raise _one_class(place, column)
         if len(spellings) > MAX_CLASSES:
-            raise InputError(f"{table.path}, column {column!r} has over {MAX_CLASSES} classes.")
-        order = sorted(
-            spellings, key=lambda m: (1, natural_key(m)) if isinstance(m, str) else (0, m)
+            raise InputError(f"{place}, column {column!r} has over {MAX_CLASSES} classes.")
+        numbers = sorted(meaning for meaning in spellings if not isinstance(meaning, str))
+        words = sorted(
+            (meaning for meaning in spellings if isinstance(meaning, str)), key=natural_key
         )
-        return cls(column, tuple(spellings[meaning] for meaning in order))
+        return cls(column, (*(spellings[n] for n in numbers), *(spellings[w] for w in words)))
+
+    def indices(self, table: Table) -> NDArray[np.int64]:
+        """Each row's index into `classes`, or -1 if its label is none of them."""
+        cells = label_cells(table, self.column)
+        known = {_meaning(name): index for index, name in enumerate(self.classes)}
+        index_of = {cell: known.get(_meaning(cell), -1) for cell in set(cells)}
+        return np.array([index_of[cell] for cell in cells], dtype=np.int64)
 
     def encode(self, table: Table) -> NDArray[np.int64]:
-        """Each row's index into `classes`."""
-        cells = _label_cells(table, self.column)
-        known = {_meaning(name): index for index, name in enumerate(self.classes)}
-        index_of = {cell: known.get(_meaning(cell)) for cell in dict.fromkeys(cells)}
-        for cell, index in index_of.items():
-            if index is None:
-                problem = f"{cell!r} is none of the classes {', '.join(self.classes)}."
-                raise table.error(cells.index(cell), self.column, problem)
-        return np.array([index_of[cell] for cell in cells], dtype=np.int64)
+        """`indices`, where every label must be one of the classes."""
+        indices = self.indices(table)
+        if (indices < 0).any():
+            row = int(indices.argmin())
+            label, classes = table.text(self.column)[row], ", ".join(self.classes)
+            raise table.error(row, self.column, f"{label!r} is none of the classes {classes}.")
+        return indices
 
 
 def is_quantity(table: Table, column: str) -> bool:
@@ -133,22 +145,22 @@ def check_columns(table: Table) -> None:
 
 def check_labels(table: Table, column: str) -> None:
     """Raise if a label is missing or all are alike, whether they are classes or amounts."""
-    if len(set(_label_cells(table, column))) < 2:
-        raise _one_class(table, column)
+    if len(set(label_cells(table, column))) < 2:
+        raise _one_class(str(table.path), column)
 
 
-def _one_class(table: Table, column: str) -> InputError:
+def _one_class(place: str, column: str) -> InputError:
     return InputError(
-        f"{table.path}, column {column!r}: these rows have only one class, and two are needed."
+        f"{place}, column {column!r}: these rows have only one class, and two are needed."
     )
 
 
-def _category(cell: str) -> str:
+def category(cell: str) -> str:
     """Letter case, character width, spacing and a closing full stop make no new category."""
     return " ".join(unicodedata.normalize("NFKC", cell).casefold().split()).removesuffix(".")
 
 
-def _label_cells(table: Table, column: str) -> list[str]:
+def label_cells(table: Table, column: str) -> list[str]:
     cells = table.text(column)
     for cell in dict.fromkeys(cells):
         if fold(cell) in ("", "nan", "n/a", "#n/a", "null"):
@@ -159,7 +171,7 @@ def _label_cells(table: Table, column: str) -> list[str]:
 def _meaning(cell: str) -> float | str:
     """`Yes` and `yes` are one class, and so are `1` and `1.0`."""
     number = parse_number(cell, ".")
-    return _category(cell) if number is None or np.isnan(number) else number
+    return category(cell) if number is None or np.isnan(number) else number
 
 
 def _categories(table: Table, name: str) -> Column | None:
@@ -167,13 +179,13 @@ def _categories(table: Table, name: str) -> Column | None:
     written = Counter(table.text(name))
     counts: Counter[str] = Counter()
     for cell, count in written.items():
-        counts[_category(cell)] += count
+        counts[category(cell)] += count
     ranked = sorted(counts, key=lambda value: (-counts[value], value))
     own = [value for value in ranked[: MAX_BUCKETS - 1] if counts[value] >= SMALLEST_BUCKET]
     pooled_rows = sum(counts[value] for value in ranked[len(own) :])
     if len(own) + (pooled_rows >= SMALLEST_BUCKET) < 2:
         return None
-    spelled = {_category(cell): cell for cell, _ in reversed(written.most_common())}
+    spelled = {category(cell): cell for cell, _ in reversed(written.most_common())}
     buckets = [spelled[value] or "(empty)" for value in own]
     if pooled_rows >= SMALLEST_BUCKET:
         buckets.append("(other)")

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Mapping
+from itertools import chain
 from pathlib import Path
 
 from fedguild.files import write_bytes
@@ -16,8 +17,8 @@ def write_csv(path: Path, columns: Mapping[str, Iterable[object]]) -> None:
     """Write equally long columns, atomically. Text that would run as a formula gets a leading '."""
     buffer = io.StringIO()
     writer = csv.writer(buffer)
-    writer.writerow(map(_inert, columns))
-    writer.writerows(zip(*(map(_inert, cells) for cells in columns.values()), strict=True))
+    lines = [map(_inert, chain([name], cells)) for name, cells in columns.items()]
+    writer.writerows(zip(*lines, strict=True))
     write_bytes(path, buffer.getvalue().encode())
 
 

@@ -16,11 +16,11 @@ _BATCH_ROWS = 128
 _FEWEST_STEPS = 500
 _FEWEST_EPOCHS = 5
 _LEARNING_RATE = 0.005
-_INPUT_NOISE = 0.3
+_INPUT_NOISE = 0.1
 
 
 def load_encoder(path: Path) -> Any:
-    """Keras' safe mode is on, so the file cannot carry code."""
+    """A member's own file. No model ever comes from the server or the other member."""
     try:
         return keras.saving.load_model(path, compile=False)
     except (OSError, ValueError, TypeError, KeyError, zipfile.BadZipFile) as error:
@@ -61,7 +61,8 @@ def fit_encoder(matrix: Array, targets: Array, body: Any = None) -> Any:
 def represent(model: Any, matrix: Array) -> Array:
     batches = np.array_split(matrix.astype(np.float32), len(matrix) // 4096 + 1)
     outputs = [keras.ops.convert_to_numpy(model(batch, training=False)) for batch in batches]
-    return np.concatenate(outputs).astype(np.float64)
+    values = np.concatenate(outputs).astype(np.float64)
+    return np.asarray(values / values.sum(axis=1, keepdims=True))  # exact in double precision too
 
 
 def _default_body() -> Any:

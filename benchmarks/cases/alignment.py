@@ -1,0 +1,45 @@
+"""Private set intersection between two members who share half their ids."""
+
+import random
+from pathlib import Path
+
+from case import Case, DisagreementError, Environment, Setting, Side
+
+OPENMINED = Environment("openmined-psi", "3.11", ("openmined.psi",))
+SPU = Environment("spu", "3.11", ("spu==0.9.5",))
+
+
+def prepare(setting: Setting) -> str:
+    count = 20_000 if setting.quick else 100_000
+    generator = random.Random(0)
+    people = [f"c{number}" for number in generator.sample(range(10**12), count * 3 // 2)]
+    for name, ids in {"north": people[:count], "south": people[-count:]}.items():
+        generator.shuffle(ids)
+        (setting.folder / f"{name}.csv").write_text("\n".join(["id", *ids, ""]))
+    return f"{count:,} x {count:,} ids"
+
+
+def check(folder: Path, _ours: str, matched_file: str) -> str:
+    north, south, matched = (
+        set((folder / name).read_text().replace('"', "").split()[1:])
+        for name in ("north.csv", "south.csv", matched_file)
+    )
+    if matched != north & south:
+        raise DisagreementError(f"{len(matched ^ (north & south)):,} ids are wrong")
+    return f"{len(matched):,} matches, exact"
+
+
+CASES = [
+    Case(
+        name="alignment",
+        title="Private alignment",
+        prepare=prepare,
+        ours=Side("fedguild", "alignment_fedguild.py"),
+        peers=(
+            Side("openmined.psi", "alignment_openmined.py", (), OPENMINED),
+            Side("spu, ECDH on a raw hash", "alignment_spu.py", ("ECDH",), SPU),
+            Side("spu, RR22", "alignment_spu.py", ("RR22",), SPU),
+        ),
+        check=check,
+    )
+]

@@ -1,0 +1,13 @@
+"""A whole `align` job: reading, keys, sealed messages through Flower, the ledger and the output."""
+
+from pathlib import Path
+
+from measure import measured
+
+from fedguild.jobs.runner import run_job
+from fedguild.jobs.tasks.align import TASK
+
+Path("job.toml").write_text(TASK.template)
+with measured() as report:
+    summary = run_job(Path("job.toml"), Path("run"))
+report.save("run/members/south/matched.csv", summary.bytes, summary.round_trips)

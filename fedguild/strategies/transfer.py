@@ -1,0 +1,59 @@
+"""Transfer learning for users' own Flower apps, whose ClientApp comes from `transfer_app`.
+
+The server only relays. It learns the number of shared rows and the validation metrics.
+"""
+
+from dataclasses import dataclass
+from logging import WARNING
+
+from flwr.app import MetricRecord
+from flwr.common import log
+from flwr.serverapp import Grid
+from flwr.serverapp.strategy import Result
+
+from fedguild import wire
+from fedguild.errors import FedguildError, InputError
+from fedguild.messages.relay import Checkpoints, Testimony, outcome_of
+from fedguild.messages.session import Assignment
+from fedguild.messages.transfer import TransferOptions
+from fedguild.runtime.display import Display
+from fedguild.runtime.parcel import Parcel
+from fedguild.strategies.plugin import Ledger, LedgerRun, open_channel
+from fedguild.strategies.relay import relay
+
+
+@dataclass(frozen=True)
+class FederatedTransfer:
+    """There is no global model to pass in or get back: the target keeps its own.
+
+    source: the name of the member with labels.
+    holdout: measure accuracy on every fifth shared row.
+    ledger: record the members' contributions on a chain.
+    """
+
+    source: str
+    holdout: bool = True
+    ledger: Ledger | None = None
+
+    def start(self, grid: Grid, timeout: float = 3600) -> Result:
+        """The result holds the metrics, under round 1 of `evaluate_metrics_clientapp`."""
+        channel = open_channel(grid, 2, None, timeout)
+        members = tuple(sorted(channel.cards))
+        if len(members) != 2 or self.source not in members:
+            raise InputError(f"transfer takes {self.source!r} and one more member, not {members}")
+        book = LedgerRun(self.ledger, channel) if self.ledger else None
+        options = wire.encode(TransferOptions(holdout=self.holdout))
+        assignment = Parcel(Assignment("transfer", options, members, self.source, None))
+        greetings = channel.exchange(dict.fromkeys(members, assignment))
+        if problems := channel.collect(greetings, Checkpoints)[1]:
+            raise FedguildError("\n".join(problems.values()))
+
+        finished = relay(channel, greetings, Display())
+        if book:
+            book.settlement.settle(outcome_of(finished), None, Testimony(finished))
+            book.close()
+        findings = finished[self.source].findings
+        for note in findings.notes:
+            log(WARNING, "%s", note)
+        metrics = MetricRecord({**findings.metrics, "matched_rows": findings.matched_rows or 0})
+        return Result(evaluate_metrics_clientapp={1: metrics})

@@ -1,0 +1,59 @@
+"""Job files, made-up tables and unusual grids for the align and transfer tasks."""
+
+import numpy as np
+import pandas as pd
+import tomli_w
+
+from fedguild.runtime.local_grid import LocalGrid
+from support_boost import write_tables
+
+CLASSES = ["ring-inner", "ring-outer", "far-blob"]
+
+
+def write_job(folder, task, tables, **model):
+    write_tables(folder, tables)
+    members = [
+        {"name": name, "data": f"{name}.csv", "id": "id"} | ({"label": "y"} if "y" in table else {})
+        for name, table in tables.items()
+    ]
+    path = folder / "job.toml"
+    path.write_text(tomli_w.dumps({"task": task, "members": members, "model": model}))
+    return path
+
+
+def two_views(rows, shared):
+    """The source, the target and the labels. No line parts the target's two rings."""
+    generator = np.random.default_rng(0)
+    kind = generator.integers(3, size=rows)
+    angle = generator.uniform(0, 2 * np.pi, rows)
+    radius = np.array([1, 3, 0.3])[kind] + generator.normal(0, 0.1, rows)
+    everyone = pd.DataFrame(
+        {
+            "id": [f"person-{number:05}" for number in range(rows)],
+            "y": np.array(CLASSES)[kind],
+            "score": kind + generator.normal(0, 0.2, rows),
+            "east": radius * np.cos(angle) + 5 * (kind == 2),
+            "north": radius * np.sin(angle) + 5 * (kind == 2),
+        }
+    )
+    start = (rows - shared) // 3
+    source = everyone[: start + shared][["id", "y", "score"]]
+    return source, everyone[start:][["id", "east", "north"]], everyone.set_index("id")["y"]
+
+
+class Wiretap(LocalGrid):
+    """Keeps all that the server sees, and hands replies back in reverse order."""
+
+    def __init__(self, seen, *args, die_at=None, **kwargs):
+        super().__init__(*args, **kwargs)
+        self.seen, self.die_at = seen, die_at
+
+    def send_and_receive(self, messages, *, timeout=None):
+        messages = list(messages)
+        if self.round_trips == self.die_at:
+            raise KeyboardInterrupt
+        replies = super().send_and_receive(messages, timeout=timeout)
+        for message in messages + replies:
+            for record in message.content.array_records.values():
+                self.seen.extend(b"".join(array.data for array in record.values()))
+        return replies[::-1]
