@@ -106,21 +106,9 @@ def _write_page(path: Path, statements: "list[Statement]") -> None:
 
 
 def _print_table(statement: "Statement") -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
+    from fedguild.cli.console import print_table
     from fedguild.ledger.statement import as_table, summary_line
 
     heading, *rows = as_table(statement)
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for position, title in enumerate(heading):
-        table.add_column(Text(title), justify="right" if position else "left", overflow="fold")
-    for row in rows:
-        table.add_row(*map(Text, row))
     typer.echo(f"Run {statement.run[:18]} ({statement.task}). {summary_line(statement)}.")
-    console = Console()
-    if not console.is_terminal:
-        console.width = 1000  # a file or a pipe has room for whole rows
-    console.print(table)
+    print_table(heading, rows)
