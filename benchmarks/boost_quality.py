@@ -29,6 +29,7 @@ def pooled_xgboost(paths: list[Path], id_column: str, label: str, metric: str) -
     test = table[4::5]
     train = table.drop(test.index)
     labels, truth = train.pop(label), test.pop(label).to_numpy()
+    train, test = train.to_numpy(), test.to_numpy()  # members may use the same column names
     settings = {"n_estimators": TREES, "max_depth": DEPTH, "learning_rate": 0.3, "max_bin": 32}
     if metric == "rmse":
         predictions = xgboost.XGBRegressor(**settings).fit(train, labels).predict(test)

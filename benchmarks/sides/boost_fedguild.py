@@ -1,4 +1,4 @@
-"""A whole boost job: reading, private alignment, keys, training over sealed messages, the ledger."""
+"""A whole boost job: reading, private alignment, keys, training and the ledger."""
 
 from pathlib import Path
 

@@ -13,8 +13,6 @@ _SMALLEST_PROBABILITY = 1e-15
 
 def evaluate(labels: Array, predictions: Array) -> dict[str, float]:
     """`rmse`, or `log_loss` and `accuracy`, with `auc` first if both of two classes occur."""
-    from sklearn.metrics import roc_auc_score  # slow to import, and scoring does not need it
-
     if not len(labels):
         return {}
     loss = float(row_losses(labels, predictions).mean())
@@ -22,6 +20,8 @@ def evaluate(labels: Array, predictions: Array) -> dict[str, float]:
         return {"rmse": loss**0.5}
     metrics = {"log_loss": loss, "accuracy": float(np.mean(predictions.argmax(axis=1) == labels))}
     if predictions.shape[1] == 2 and len(np.unique(labels)) == 2:
+        from sklearn.metrics import roc_auc_score  # slow to import, and scoring does not need it
+
         return {"auc": float(roc_auc_score(labels, predictions[:, 1])), **metrics}
     return metrics
 
