@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
+import tomli_w
 
 from fedguild import wire
 from fedguild.errors import InputError, ProtocolError
@@ -86,6 +87,12 @@ def read_toml(path: Path, kind: type[T]) -> T:
     return convert(table, kind, place=str(path))
 
 
+def write_toml(path: Path, settings: object, *, secret: bool = False) -> None:
+    """Write a dataclass as `read_toml` reads it. TOML has no None, so such keys are left out."""
+    table = _without_blanks(msgspec.to_builtins(settings))
+    write_bytes(path, tomli_w.dumps(table).encode(), secret=secret)
+
+
 def convert(table: Mapping[str, Any], kind: type[T], *, place: str) -> T:
     """Turn a TOML table into a dataclass. Its `__post_init__` may raise ValueError."""
     _refuse_unknown_keys(table, kind, place)
@@ -100,6 +107,14 @@ def nearest(word: str, known: Iterable[str]) -> str:
     choices = sorted(known)
     close = difflib.get_close_matches(word.lower(), choices, n=1)
     return f"did you mean {close[0]!r}?" if close else f"choose from: {', '.join(choices)}"
+
+
+def _without_blanks(table: dict[str, object]) -> dict[str, object]:
+    return {
+        key: _without_blanks(value) if isinstance(value, dict) else value
+        for key, value in table.items()
+        if value is not None
+    }
 
 
 def _refuse_unknown_keys(value: object, kind: Any, place: str) -> None:

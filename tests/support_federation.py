@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import random
 import signal
 import socket
 import subprocess
@@ -16,21 +17,11 @@ from fedguild import files
 from fedguild.cli.federation import app as federation_commands
 from fedguild.jobs.deployment import bundle
 from fedguild.jobs.job import JobFile
-from fedguild.runtime.federation import Federation, write_toml
+from fedguild.runtime.federation import Federation
 from fedguild.runtime.home import POLICY_FILE, Home
 from fedguild.runtime.remote_grid import open_grid
 
 PATIENCE = 600
-# Ray gets no network but loopback, even if it were to call home.
-ISOLATED = [
-    "unshare",
-    "--map-root-user",
-    "--net",
-    "sh",
-    "-c",
-    'ip link set lo up && exec "$@"',
-    "-",
-]
 
 
 def federation_command(*arguments):
@@ -56,6 +47,48 @@ def wait_for_port(port):
             return probe.connect_ex(("127.0.0.1", port)) == 0
 
     wait_until(listening)
+
+
+def keyboard_job(folder, names, rounds, users=12):
+    """A tiny private keyboard job on made-up text."""
+    words = [
+        "we",
+        "you",
+        "they",
+        "like",
+        "see",
+        "want",
+        "the",
+        "a",
+        "red",
+        "old",
+        "cat",
+        "dog",
+        "house",
+        "today",
+        "again",
+    ]
+    rng = random.Random(0)
+
+    def line():
+        start = rng.randrange(len(words) - 5)
+        return " ".join(words[start : start + 5])
+
+    folder.mkdir(exist_ok=True)
+    (folder / "public.txt").write_text("".join(f"{line()}\n" for _ in range(400)))
+    for name in names:
+        rows = (f"{name}{user},{line()}\n" for user in range(users) for _ in range(6))
+        (folder / f"{name}.csv").write_text("user,text\n" + "".join(rows))
+    job = {
+        "task": "keyboard",
+        "rounds": rounds,
+        "public": "public.txt",
+        "members": [{"name": name, "data": f"{name}.csv"} for name in names],
+        "privacy": {"epsilon": 8, "sample_rate": 0.5},
+        "model": {"embedding": 8, "units": 16, "pretrain": False},
+    }
+    files.write_toml(folder / "job.toml", job)
+    return folder / "job.toml"
 
 
 def init_members(root, names):
@@ -97,7 +130,7 @@ class Loopback:
 
     def amend(self, name, **choices):
         policy = dataclasses.replace(Home(self.root / name).policy, **choices)
-        write_toml(self.root / name / POLICY_FILE, policy)
+        files.write_toml(self.root / name / POLICY_FILE, policy)
 
     def start(self, *parties):
         for party in parties or ("server", *self.names):

@@ -25,6 +25,9 @@ def init(
     id_column: Annotated[str | None, typer.Option("--id", help="The id column.")] = None,
     label: Annotated[str | None, typer.Option(help="The label column.")] = None,
     epsilon: Annotated[float | None, typer.Option(help="A privacy budget for all runs.")] = None,
+    max_weight: Annotated[
+        int | None, typer.Option(min=1, help="The most examples that you may count in a round.")
+    ] = None,
 ) -> None:
     """As a member: make your keys, your policy, and a card with the public parts."""
     from fedguild import files
@@ -39,8 +42,10 @@ def init(
         "tasks": task,
         "budget": None if epsilon is None else {"epsilon": epsilon},
     }
-    card = init_member(home, files.convert(choices, Policy, place="the options"))
-    print(f"Read {home / 'policy.toml'}, then send {card} to the operator and to every member.")
+    card = init_member(home, files.convert(choices, Policy, place="the options"), max_weight)
+    print(
+        f"Read {home / 'policy.toml'}, then send a copy of {card} to the operator and to every member."
+    )
 
 
 @app.command()

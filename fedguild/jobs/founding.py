@@ -1,6 +1,7 @@
 """Setting up a federation. Each step can be repeated: it keeps the keys that exist."""
 
 import dataclasses
+import json
 import secrets
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,6 +15,7 @@ from fedguild.errors import InputError
 from fedguild.jobs.registry import TASKS
 from fedguild.ledger.records import LedgerSettings
 from fedguild.messages.session import MAX_MEMBERS
+from fedguild.messages.settlement import SCORES_LEAK
 from fedguild.runtime.federation import (
     FEDERATION_FILE,
     INVITATION_FILE,
@@ -25,7 +27,6 @@ from fedguild.runtime.federation import (
     create_node_key,
     roster_of,
     split_address,
-    write_toml,
 )
 from fedguild.runtime.home import POLICY_FILE, ROSTER_FILE, Home
 from fedguild.runtime.policy import Policy, Roster, RosterContract
@@ -41,7 +42,10 @@ _POLICY_HELP = {
     "label": ("Its label column, if this member has one.", "y"),
     "tasks": ("The tasks that it takes part in.", None),
     "smallest_cohort": ("It adds to no sum of fewer members than this.", None),
-    "allow": ("Inherent leaks that it accepts, by the names on the tasks' pages.", None),
+    "allow": (
+        'Leaks that it accepts, by their names in the docs. With "scores" it is paid by merit.',
+        None,
+    ),
     "budget": (
         "Its privacy budget over all runs. With one, it refuses runs without [privacy].",
         {"epsilon": 8.0, "delta": 1e-5},
@@ -51,16 +55,20 @@ _POLICY_HELP = {
 }
 
 
-def init_member(folder: Path, policy: Policy) -> Path:
+def init_member(folder: Path, policy: Policy, max_weight: float | None) -> Path:
     """Make a member's home, and return the file of its card."""
     check_policy(folder, policy)
-    policy = dataclasses.replace(policy, base_share=LedgerSettings().base_share)
+    policy = dataclasses.replace(
+        policy, allow=(SCORES_LEAK,), base_share=LedgerSettings().base_share
+    )
     if (folder / POLICY_FILE).exists():
         raise InputError(f"{folder} is a member's home already: edit its {POLICY_FILE}")
-    card_file = folder / f"{policy.name}.card"
-    write_toml(card_file, _own_card(Home(folder), policy.name))
+    entry = Home(folder).make_keys(policy.name)
+    node_key = create_node_key(folder / NODE_KEY_FILE)
+    card = MemberCard(entry.name, entry.key, entry.account, max_weight, node_key=node_key)
+    files.write_toml(_card_file(folder, policy), card)
     files.write_bytes(folder / POLICY_FILE, _commented(policy).encode())
-    return card_file
+    return _card_file(folder, policy)
 
 
 def check_policy(folder: Path, policy: Policy) -> None:
@@ -86,8 +94,8 @@ def create_federation(
         federation = dataclasses.replace(former, invitation=invitation, members=cards)
     else:
         federation = _found(folder, cards, address or DEFAULT_ADDRESS, ledger or EMBEDDED_CHAIN)
-    write_toml(folder / FEDERATION_FILE, federation, secret=True)
-    write_toml(folder / INVITATION_FILE, federation.invitation)
+    files.write_toml(folder / FEDERATION_FILE, federation, secret=True)
+    files.write_toml(folder / INVITATION_FILE, federation.invitation)
     return federation
 
 
@@ -100,15 +108,15 @@ def join_federation(folder: Path, invitation_file: Path, card_files: Sequence[Pa
             f"{invitation_file} names another contract than {folder / ROSTER_FILE}: "
             "delete that roster to leave the former federation"
         )
-    roster = roster_of(read_cards(card_files, _own_card(home, home.policy.name)), invitation)
-    write_toml(folder / INVITATION_FILE, invitation)
-    write_toml(folder / ROSTER_FILE, roster)
+    roster = roster_of(read_cards([_card_file(folder, home.policy), *card_files]), invitation)
+    files.write_toml(folder / INVITATION_FILE, invitation)
+    files.write_toml(folder / ROSTER_FILE, roster)
     return roster
 
 
-def read_cards(paths: Sequence[Path], *known: MemberCard) -> tuple[MemberCard, ...]:
+def read_cards(paths: Sequence[Path]) -> tuple[MemberCard, ...]:
     """Distinct cards, by name. Two that share a name or a key would let one party count twice."""
-    cards = {*known, *(files.read_toml(path, MemberCard) for path in paths)}
+    cards = {files.read_toml(path, MemberCard) for path in paths}
     owners: dict[tuple[str, str], str] = {}
     for card in cards:
         for field in ("name", "key", "account", "node_key"):
@@ -142,9 +150,8 @@ def _found(
     return Federation(secrets.token_hex(32), invitation, ledger, cards)
 
 
-def _own_card(home: Home, name: str) -> MemberCard:
-    entry = home.make_keys(name)
-    return MemberCard(name, entry.key, entry.account, create_node_key(home.path / NODE_KEY_FILE))
+def _card_file(folder: Path, policy: Policy) -> Path:
+    return folder / f"{policy.name}.card"
 
 
 def _commented(policy: Policy) -> str:
@@ -160,4 +167,6 @@ def _toml_line(key: str, value: object) -> str:
     """One line, even for a table, so that keys may follow it in any order."""
     if isinstance(value, dict):
         return f"{key} = {{ {', '.join(_toml_line(*item) for item in value.items())} }}"
+    if isinstance(value, tuple):
+        return f"{key} = {json.dumps(value)}"
     return tomli_w.dumps({key: value}).strip()

@@ -5,8 +5,6 @@ import ssl
 from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
-import tomli_w
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -26,7 +24,7 @@ _ADDRESS = "0x[0-9a-fA-F]{40}"
 _32_BYTES = "[0-9a-f]{64}"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class MemberCard(RosterEntry):
     """All that a member hands over: its roster entry, and the public key of its node."""
 
@@ -97,13 +95,10 @@ class Federation:
 
 
 def roster_of(cards: tuple[MemberCard, ...], invitation: Invitation) -> Roster:
-    entries = tuple(RosterEntry(card.name, card.key, card.account) for card in cards)
+    entries = tuple(
+        RosterEntry(card.name, card.key, card.account, card.max_weight) for card in cards
+    )
     return Roster(entries, invitation.contract)
-
-
-def write_toml(path: Path, settings: object, *, secret: bool = False) -> None:
-    table = _without_blanks(msgspec.to_builtins(settings))
-    files.write_bytes(path, tomli_w.dumps(table).encode(), secret=secret)
 
 
 def split_address(address: str) -> tuple[str, int]:
@@ -148,14 +143,6 @@ def _is_node_key(pem: str) -> bool:
     except (ValueError, UnsupportedAlgorithm):
         return False
     return isinstance(key, ec.EllipticCurvePublicKey) and public_pem(key) == pem
-
-
-def _without_blanks(table: dict[str, object]) -> dict[str, object]:
-    return {
-        key: _without_blanks(value) if isinstance(value, dict) else value
-        for key, value in table.items()
-        if value is not None
-    }
 
 
 def _check_version(version: int) -> None:

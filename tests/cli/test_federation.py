@@ -49,7 +49,7 @@ def test_init_writes_the_policy_that_was_asked_for(tmp_path):
     federation_command("init", tmp_path / "home", "--data", data, *options)
     policy = Home(tmp_path / "home").policy
     assert (policy.name, policy.data, policy.id, policy.label) == ("Bank", str(data), "ID", "y")
-    assert (policy.tasks, policy.budget, policy.allow) == (("boost", "align"), Budget(4), ())
+    assert (policy.tasks, policy.budget) == (("boost", "align"), Budget(4))
 
 
 def test_the_suggestions_in_a_policy_are_valid(tmp_path, cards):

@@ -1,0 +1,192 @@
+"""One real federation, over TLS on loopback and with its ledger on a JSON-RPC node."""
+
+import runpy
+import signal
+import sys
+import tomllib
+from pathlib import Path
+
+import httpx
+import numpy as np
+import pytest
+from flwr.app import ArrayRecord, Message, RecordDict
+from support_anvil import anvil  # noqa: F401
+from support_federation import (
+    PATIENCE,
+    Loopback,
+    federation_command,
+    init_members,
+    keyboard_job,
+    wait_for_port,
+    wait_until,
+)
+from typer.testing import CliRunner
+
+from fedguild import files
+from fedguild.cli.main import app
+from fedguild.errors import FedguildError, InputError
+from fedguild.jobs.deployment import submit_job
+from fedguild.ledger.accounts import create_account
+from fedguild.ledger.chain import Chain
+from fedguild.privacy.settings import Budget
+from fedguild.runtime import flower_private
+from fedguild.runtime.display import Display
+
+NAMES = ("north", "south", "west")
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+@pytest.fixture(scope="module")
+def running(tmp_path_factory, anvil):  # noqa: F811
+    root = tmp_path_factory.mktemp("federation")
+    payer = create_account(root / "payer")
+    Chain(anvil).web3.provider.make_request("anvil_setBalance", [payer, hex(10**20)])
+    with Loopback(root, NAMES, "--url", anvil, "--account", root / "payer") as guild:
+        guild.start()
+        wait_for_port(guild.port)
+        yield guild
+
+
+@pytest.fixture
+def guild(running):
+    policies = {path: path.read_bytes() for path in running.root.glob("*/policy.toml")}
+    yield running
+    for path, text in policies.items():
+        path.write_bytes(text)
+
+
+def submit(guild, job, out, resume=False):
+    return submit_job(job, guild.folder, out, resume=resume, display=Display(), server=None)
+
+
+def verify(*arguments):
+    result = CliRunner().invoke(app, ["ledger", "verify", *map(str, arguments)])
+    assert result.exit_code == 0, result.exception
+    return result.stdout
+
+
+def example(task, folder, monkeypatch, **changes):
+    """An example's job, with its first members renamed to the federation's."""
+    monkeypatch.setattr(sys, "argv", ["make_data.py", str(folder)])
+    runpy.run_path(str(EXAMPLES / task / "make_data.py"), run_name="__main__")
+    job = tomllib.loads((EXAMPLES / task / "job.toml").read_text())
+    pairs = zip(job["members"], NAMES, strict=False)
+    members = [member | {"name": name} for member, name in pairs]
+    files.write_toml(folder / "job.toml", job | changes | {"members": members})
+    return folder / "job.toml"
+
+
+def ask_in_the_clear(grid):
+    wait_until(lambda: len(grid.get_node_ids()) == len(NAMES))
+    content = RecordDict({"arrays": ArrayRecord([np.ones(3)])})
+    replies = grid.send_and_receive([Message(content, n, "train") for n in grid.get_node_ids()])
+    return sorted(reply.error.reason for reply in replies)
+
+
+def test_a_private_keyboard_job_passes_the_audit(guild, tmp_path):
+    job = keyboard_job(tmp_path, NAMES, rounds=2)
+    guild.assign(job, budget=Budget(9))
+    summary = submit(guild, job, tmp_path / "run")
+    assert (summary.rounds, sorted(summary.contributions)) == (2, list(NAMES))
+    assert 7 < summary.privacy.epsilon <= 8
+    assert "2 rounds" in verify(tmp_path / "run")
+    (own_folder,) = (guild.root / "north/runs").glob("*/model.msgpack")
+    verify(own_folder.parent, "--url", guild.settings.ledger.url)
+    assert all(path.stat().st_mode & 0o077 == 0 for path in own_folder.parent.rglob("*"))
+    with pytest.raises(FedguildError, match="budget in its policy is spent"):
+        submit(guild, job, tmp_path / "again")
+
+
+@pytest.mark.parametrize(
+    ("task", "changes"),
+    [
+        ("align", {}),
+        ("linear", {}),
+        ("logistic", {}),
+        ("scorecard", {}),
+        ("boost", {"model": {"trees": 1, "depth": 2}}),
+        ("transfer", {}),
+        ("recommend", {"rounds": 2}),
+        ("keras", {"rounds": 2}),
+    ],
+)
+def test_every_task_runs_on_a_superlink(guild, tmp_path, monkeypatch, task, changes):
+    job = example(task, tmp_path, monkeypatch, **changes)
+    guild.assign(job, allow=("scores", "few-shared-rows"))
+    summary = submit(guild, job, tmp_path / "run")
+    assert summary.metrics or summary.matched_rows
+    verify(tmp_path / "run")
+    assert not (tmp_path / "run/members").exists()
+
+
+def test_an_unregistered_node_is_refused(guild):
+    cards = [*init_members(guild.root, ["stranger"]), guild.root / "north/north.card"]
+    federation_command("join", guild.root / "stranger", guild.folder / "invitation.toml", *cards)
+    guild.start("stranger")
+    assert guild.processes.pop("stranger").wait(PATIENCE) == 1
+    assert "not on the roster" in guild.log("stranger")
+
+
+def test_a_foreign_bundle_is_refused(guild):
+    foreign = flower_private.build_bundle((EXAMPLES / "flower_app/pyproject.toml").read_text())
+    with guild.grid(foreign) as grid:
+        reasons = ask_in_the_clear(grid)
+    assert [reason.split(":")[0] for reason in reasons] == list(NAMES)
+    assert all("only its installed version" in reason for reason in reasons)
+
+
+def test_a_request_for_plaintext_is_refused(guild):
+    with guild.grid() as grid:
+        reasons = ask_in_the_clear(grid)
+    assert reasons == [f"{name}: this member sends nothing in the clear" for name in NAMES]
+
+
+def test_the_server_speaks_only_tls_and_obeys_only_its_operator(guild):
+    server = guild.settings.invitation
+    with pytest.raises(httpx.TransportError):
+        httpx.get(f"http://{server.address}/health")
+    for path in ("control/start-run", "control/register-node", "runtime/acquire-task"):
+        assert (
+            httpx.post(f"https://{server.address}/v1/{path}", verify=server.tls).status_code == 401
+        )
+
+
+def test_the_policy_decides_and_error_text_stays_at_the_member(guild, tmp_path, monkeypatch):
+    job = example("align", tmp_path, monkeypatch)
+    guild.assign(job)
+    guild.amend("south", tasks=("boost",))
+    with pytest.raises(FedguildError, match="south: its policy does not list 'align'"):
+        submit(guild, job, tmp_path / "refused")
+    (tmp_path / "own.csv").write_text("tax_id\nsecret-id\nsecret-id\n")
+    guild.amend("south", tasks=("align",), data=str(tmp_path / "own.csv"))
+    with pytest.raises(FedguildError, match="south: has a problem with its files") as failure:
+        submit(guild, job, tmp_path / "failed")
+    assert "secret-id" in guild.log("south")
+    assert "secret-id" not in str(failure.value) + guild.log("server")
+
+
+def test_a_job_for_a_stranger_is_refused_at_once(guild, tmp_path):
+    with pytest.raises(InputError, match="'nort' is no member; did you mean 'north'"):
+        submit(guild, keyboard_job(tmp_path, ["nort", "south", "west"], 1), tmp_path / "run")
+
+
+def test_a_run_resumes_after_a_member_and_the_server_crash(guild, tmp_path, monkeypatch):
+    job, run = example("recommend", tmp_path, monkeypatch, rounds=5), tmp_path / "run"
+    guild.assign(job)
+
+    def crash_after_round(index, party, *options):
+        submitted = guild.submit(job, run, *options)
+        wait_until(
+            lambda: any(run.glob(f"ledger/rounds/*0{index}.round")) or submitted.poll() is not None
+        )
+        guild.stop(party, signal.SIGKILL)
+        assert submitted.wait(PATIENCE) == 1
+        assert "--resume" in guild.log("submit")
+        guild.start(party)
+        return guild.log("submit")
+
+    assert "west: lost its connection" in crash_after_round(1, "west")
+    assert "cannot reach the server" in crash_after_round(3, "server", "--resume")
+    wait_for_port(guild.port)
+    assert submit(guild, job, run, resume=True).rounds == 5
+    assert "5 rounds" in verify(run)
