@@ -109,12 +109,10 @@ def nearest(word: str, known: Iterable[str]) -> str:
     return f"did you mean {close[0]!r}?" if close else f"choose from: {', '.join(choices)}"
 
 
-def _without_blanks(table: dict[str, object]) -> dict[str, object]:
-    return {
-        key: _without_blanks(value) if isinstance(value, dict) else value
-        for key, value in table.items()
-        if value is not None
-    }
+def _without_blanks(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_blanks(item) for key, item in value.items() if item is not None}
+    return [*map(_without_blanks, value)] if isinstance(value, list | tuple) else value
 
 
 def _refuse_unknown_keys(value: object, kind: Any, place: str) -> None:

@@ -43,9 +43,7 @@ def init(
         "budget": None if epsilon is None else {"epsilon": epsilon},
     }
     card = init_member(home, files.convert(choices, Policy, place="the options"), max_weight)
-    print(
-        f"Read {home / 'policy.toml'}, then send a copy of {card} to the operator and to every member."
-    )
+    print(f"Read {home / 'policy.toml'}, then send {card} to the operator and every member.")
 
 
 @app.command()
