@@ -1,0 +1,143 @@
+"""Kill a party of a real federation at random moments, and check that nothing is lost or doubled.
+
+python benchmarks/faults.py [--kills 20] [--seed 0]
+
+Three members train a private keyboard. Each victim is the server, the coordinator or a member, and
+gets SIGKILL or Ctrl-C. It is started again, and the run is resumed until it finishes.
+"""
+
+import argparse
+import json
+import random
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
+
+from support_federation import Loopback, keyboard_job, wait_for_port, wait_until
+
+from fedguild import files
+from fedguild.clients.budget import SpendingByRun
+from fedguild.jobs.run_folder import STATE_FOLDER, RunCover
+from fedguild.jobs.summary import SUMMARY_FILE, Summary
+from fedguild.ledger.book import Book
+from fedguild.ledger.history import History
+from fedguild.privacy.accounting import Spending
+from fedguild.runtime.home import LOG_FILE, SPENDING_FILE
+from fedguild.runtime.journal import Journal
+from fedguild.strategies.private_totals import Account
+
+NAMES = ("north", "south", "west")
+ROUNDS = 12
+# In the log of what a member sent, an update is told from a tally by its size.
+SMALLEST_UPDATE_BYTES = 1000
+
+
+def run_with_faults(guild: Loopback, job: Path, run: Path, kills: int, rng: random.Random) -> int:
+    """Finish one run, killing parties on the way. Returns how many were killed."""
+    killed = failures = 0
+    submitted = guild.submit(job, run)
+    while True:
+        if killed < kills and strike(guild, submitted, rng):
+            killed += 1
+        elif submitted.wait() != 0:
+            failures += 1
+            require(failures <= 2 * killed, f"a run failed by itself:\n{guild.log('submit')}")
+        if submitted.poll() is not None:
+            require("Traceback" not in guild.log("submit"), guild.log("submit"))
+            if submitted.returncode == 0 and (run / SUMMARY_FILE).exists():
+                return killed
+            submitted = guild.submit(job, run, "--resume")
+
+
+def strike(guild: Loopback, submitted: subprocess.Popen[bytes], rng: random.Random) -> bool:
+    """Kill a party soon after one of the next replies, unless the run ends first."""
+    due = replies(guild) + rng.randint(1, 8 * len(NAMES))
+    wait_until(lambda: replies(guild) >= due or submitted.poll() is not None)
+    try:
+        submitted.wait(rng.uniform(0, 0.5))
+        return False
+    except subprocess.TimeoutExpired:
+        party = rng.choice(["server", "submit", rng.choice(NAMES)])
+        how = rng.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGINT])
+    print(f"  {how.name} to {party}", flush=True)
+    guild.stop(party, how)
+    if party != "submit":
+        guild.start(party)
+    return True
+
+
+def replies(guild: Loopback) -> int:
+    return sum(len(sent(guild, name)) for name in NAMES)
+
+
+def sent(guild: Loopback, name: str) -> list[str]:
+    log = guild.root / name / LOG_FILE
+    return log.read_text().splitlines() if log.exists() else []
+
+
+def check_ledger(guild: Loopback, run: Path) -> str:
+    guild.call("fedguild", "ledger", "verify", run)
+    book, rounds = Book(run), Summary.load(run).rounds
+    recorded = [found.entry.index for found in History(book.guild).run_of(book.terms).rounds]
+    require(recorded == list(range(1, len(recorded) + 1)), f"the chain holds rounds {recorded}")
+    # A run whose repeats used up the budget may end with a record that holds no training.
+    require(len(recorded) - rounds in (0, 1), f"{rounds} rounds made {len(recorded)} records")
+    return f"{rounds} rounds, {len(recorded)} records"
+
+
+def check_privacy(guild: Loopback, run: Path) -> str:
+    """Every update that left a member is charged, at the member and at the server."""
+    journal, privacy = Journal(run / STATE_FOLDER), Summary.load(run).privacy
+    run_id, account = journal.find("run", RunCover).run.hex(), journal.find("privacy", Account)
+    for name in NAMES:
+        lines = [json.loads(line) for line in sent(guild, name)]
+        sizes = [
+            line["sent"].get("Protected", {"bytes": 0}) for line in lines if line["run"] == run_id
+        ]
+        updates = sum(size["bytes"] >= SMALLEST_UPDATE_BYTES for size in sizes)
+        spent = files.load(guild.root / name / SPENDING_FILE, SpendingByRun).runs[run_id]
+        counts = [Summary.load(run).rounds, updates, charged(spent), charged(account.spending)]
+        require(counts == sorted(counts), f"{name}: rounds, sent, charged, at the server: {counts}")
+        require(spent.epsilon(privacy.delta) <= privacy.epsilon + 1e-9, f"{name} spent more")
+    require(privacy.epsilon <= 8, f"epsilon is {privacy.epsilon}")
+    return f"{charged(account.spending)} attempts charged, epsilon {privacy.epsilon:.2f} of 8"
+
+
+def charged(spending: Spending) -> int:
+    return sum(release.count for release in spending.releases if release.sample_rate < 1)
+
+
+def require(condition: bool, problem: str) -> None:
+    if not condition:
+        sys.exit(f"FAILED: {problem}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kills", type=int, default=20)
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    rng, left, runs = random.Random(options.seed), options.kills, 0
+    root = Path(tempfile.mkdtemp(prefix="fedguild-faults-"))
+    print(f"Logs and runs are in {root}", flush=True)
+    with Loopback(root, NAMES) as guild:
+        job = keyboard_job(root / "job", NAMES, ROUNDS)
+        guild.assign(job)
+        guild.start()
+        wait_for_port(guild.port)
+        while left:
+            runs += 1
+            run = root / f"run{runs}"
+            left -= run_with_faults(guild, job, run, left, rng)
+            print(
+                f"Run {runs}: {check_ledger(guild, run)}, {check_privacy(guild, run)}", flush=True
+            )
+    print(f"All {runs} runs finished and passed, through {options.kills} kills.")
+
+
+if __name__ == "__main__":
+    main()

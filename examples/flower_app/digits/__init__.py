@@ -1,0 +1,1 @@
+"""A plain Flower app. Two lines, marked in the apps, hide each update from the server."""
