@@ -1,5 +1,6 @@
 """The one codec: dataclasses, with NumPy arrays in them, to MessagePack and back."""
 
+import sys
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -13,6 +14,7 @@ T = TypeVar("T")
 Array = NDArray[Any]
 
 MAX_MESSAGE_BYTES = 2**31 - 1
+_SAFE_RECURSION = 12 * 1024
 _NUMERIC_DTYPES = frozenset(np.dtype(code).str for code in "?bBhHiIqQefdFD")
 
 
@@ -25,6 +27,8 @@ def decode(data: bytes, kind: type[T]) -> T:
     """Parse untrusted bytes, checking every field against its annotation."""
     if len(data) > MAX_MESSAGE_BYTES:
         raise ProtocolError(f"a message of {len(data):,} bytes is over the limit of 2 GiB")
+    # web3's dependencies raise the limit so far that deep nesting would overflow the C stack.
+    sys.setrecursionlimit(min(sys.getrecursionlimit(), _SAFE_RECURSION))
     try:
         return msgspec.msgpack.decode(data, type=kind, dec_hook=_restore_array)
     except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:

@@ -59,7 +59,11 @@ def live_display() -> Iterator[Display]:
         redirect_stdout=False,
         disable=not stderr.is_terminal,
     ) as bar:
-        yield _Bar(bar)
+        try:
+            yield _Bar(bar)
+        except KeyboardInterrupt:
+            stderr.print("Interrupted. The same command with --resume goes on from here.")
+            raise
 
 
 def printable(text: str) -> str:
@@ -70,10 +74,10 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     """The first column holds names, the others figures."""
     table = Table(box=None, pad_edge=False, header_style="bold")
     for index, title in enumerate(header):
-        table.add_column(printable(title), justify="right" if index else "left")
+        table.add_column(printable(title), justify="right" if index else "left", overflow="fold")
     for row in rows:
         table.add_row(*map(printable, row))
-    stdout.print(table)
+    (stdout if stdout.is_terminal else Console(markup=False, emoji=False, width=240)).print(table)
 
 
 def print_summary(summary: "Summary", run: Path, *, contributions: bool = True) -> None:

@@ -23,7 +23,8 @@ def init(
     task: Annotated[
         str,
         typer.Argument(
-            help="keyboard, keras, align, linear, logistic, boost, scorecard, transfer or recommend."
+            help="keyboard, keras, align, linear, logistic, boost, scorecard, transfer "
+            "or recommend."
         ),
     ],
     out: Annotated[Path, typer.Option(metavar="JOB.toml", help="The file to write.")] = Path(

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from fedguild.cli import (
+    demo,
     deployment,
     federation,
     jobs,
@@ -29,6 +30,7 @@ app = typer.Typer(
 )
 
 for command in (
+    demo.demo,
     jobs.init,
     jobs.run,
     privacy.privacy,

@@ -1,5 +1,6 @@
 """`fedguild privacy`: what a job's budget buys, before any data is read."""
 
+import textwrap
 from typing import Annotated
 
 import typer
@@ -13,7 +14,8 @@ def privacy(
         float, typer.Option("--mbps", min=0.001, help="A member's bandwidth, in megabits a second.")
     ] = 2.0,
 ) -> None:
-    """Say what noise a job's budget buys, what it protects, and how long its transfers take."""
+    """Say what a job's privacy budget buys, before training."""
     from fedguild.jobs.forecast import forecast
 
-    typer.echo("\n".join(forecast(job, megabits)))
+    for heading, text in forecast(job, megabits).items():
+        typer.echo(textwrap.fill(heading.ljust(18) + text, 88, subsequent_indent=" " * 18))

@@ -5,7 +5,15 @@ from typing import TYPE_CHECKING
 from fedguild.lazy import lazy_exports
 
 if TYPE_CHECKING:
+    from fedguild.clients.participation import ParticipationLimit as ParticipationLimit
+    from fedguild.clients.recorded import plaintext_ledger_mod as plaintext_ledger_mod
     from fedguild.clients.secure_fedavg import SecureMod as SecureMod
     from fedguild.clients.secure_fedavg import secure_mod as secure_mod
 else:
-    __getattr__ = lazy_exports(__name__, secure_mod="secure_fedavg", SecureMod="secure_fedavg")
+    __getattr__ = lazy_exports(
+        __name__,
+        secure_mod="secure_fedavg",
+        SecureMod="secure_fedavg",
+        plaintext_ledger_mod="recorded",
+        ParticipationLimit="participation",
+    )

@@ -14,7 +14,7 @@ class Learner(Protocol):
     """Holds a member's data. It answers in the clear; sampling, noise and ciphers come after.
 
     With `per_user` it gives one row for each user, in order, which depends on that user's data and
-    on public values only: the privacy guarantee rests on that. Otherwise rows may be summed already.
+    on public values only: the privacy guarantee rests on that. Otherwise it may sum rows itself.
     A learner may be made anew at any message, so it keeps nothing that it cannot work out again.
     """
 

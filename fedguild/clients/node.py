@@ -14,6 +14,7 @@ from fedguild.crypto.identity import Identity, PublicIdentity
 from fedguild.errors import InputError, ProtocolError, RefusalError
 from fedguild.messages.session import COORDINATOR, Card, Failure, Hello, Introductions
 from fedguild.messages.settlement import SCORES_LEAK
+from fedguild.messages.sums import Ask
 from fedguild.privacy.settings import Budget
 from fedguild.runtime.home import ERROR_FILE, Home
 from fedguild.runtime.parcel import RECORD_KEY, Parcel
@@ -70,6 +71,9 @@ class Node:
     @property
     def folder(self) -> Path:
         return self.at_home.run_folder(self.session.run)
+
+    def weight_cap(self, ask: Ask) -> float | None:
+        return ask.cap(self.home.roster[self.policy.name].max_weight if self.home else None)
 
     def respond(self, steps: Callable[["Node"], Steps]) -> Message:
         """Answer the message's parts. Whatever goes wrong, no exception's text is sent on."""

@@ -4,11 +4,20 @@ from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, replace
 from typing import Any
 
+from fedguild import wire
 from fedguild.clients.node import Node, Steps
 from fedguild.clients.seat import Seat, file_hash
 from fedguild.clients.settlement import sign
 from fedguild.errors import RefusalError
-from fedguild.messages.relay import Begin, Findings, Finished, Mail, Testimony, outcome_of
+from fedguild.messages.relay import (
+    Begin,
+    Checkpoints,
+    Findings,
+    Finished,
+    Mail,
+    Testimony,
+    outcome_of,
+)
 from fedguild.messages.settlement import Settle, Signature
 from fedguild.runtime.link import Link, Role
 from fedguild.runtime.parcel import Parcel
@@ -41,8 +50,12 @@ class RelayMember:
         if self.running is None:
             raise RefusalError("got mail before the protocol began")
         reply = Parcel(self.running.step(mail.envelopes))
+        if steps := self.seat.saved_steps():
+            reply.put(Checkpoints(tuple(steps)))
         if findings := self.running.result:
             findings = replace(findings, notes=(*self.seat.notes, *findings.notes))
+            # Signed as others will read it, with whole numbers as floats.
+            findings = wire.decode(wire.encode(findings), Findings)
             hashes = {name: file_hash(self.seat.folder / name) for name in findings.files}
             signature = node.session.identity.sign("finished", findings, hashes)
             reply.put(Finished(findings, hashes, signature))

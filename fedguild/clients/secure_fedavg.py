@@ -8,18 +8,16 @@ import hashlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-import numpy as np
-from flwr.app import Context, Error, Message, MessageType, RecordDict
+from flwr.app import Context, Error, Message, MessageType
 
 from fedguild import wire
 from fedguild.clients.node import Node
 from fedguild.clients.settlement import SETTLEMENT_STEPS
 from fedguild.clients.summand import Subject
 from fedguild.clients.summing import sum_steps
-from fedguild.errors import RefusalError
 from fedguild.messages.secure_fedavg import RecordKeys
-from fedguild.models.flat import difference
 from fedguild.privacy.clipping import Updates
+from fedguild.runtime.arrays import arrays_sent, read_reply
 from fedguild.runtime.parcel import RECORD_KEY
 from fedguild.runtime.policy import SMALLEST_SAFE_COHORT, Policy
 
@@ -52,24 +50,10 @@ def simulated_name(context: Context) -> str:
     return f"node-{context.node_id}"
 
 
-def read_reply(sent: RecordDict, reply: Message, keys: RecordKeys) -> Updates:
-    """The app's reply as one row: how it changed the arrays, or no values for an evaluation."""
-    if reply.has_error():
-        raise RuntimeError(reply.error.reason)
-    records = list(reply.content.metric_records.values())
-    if len(records) != 1 or not isinstance(records[0].get(keys.weight), int | float):
-        raise RefusalError(f"its reply needs one MetricRecord with a number {keys.weight!r}")
-    metrics = {name: np.array(value, np.float64) for name, value in records[0].items()}
-    weight = metrics.pop(keys.weight)
-    update = np.zeros(0) if keys.arrays is None else _update(sent, reply.content, keys.arrays)
-    return Updates(update[None], weight[None], metrics)
-
-
 def _subject(node: Node, call_next: Handler) -> Subject:
     keys = node.received.get(RecordKeys)
     del node.message.content[RECORD_KEY]
-    # The app may change the records that it is given.
-    sent = RecordDict({name: r.copy() for name, r in node.message.content.array_records.items()})
+    sent = arrays_sent(node.message)
     model_hash = hashlib.sha256(wire.encode(keys))
     for record in sent.array_records.values():
         for name, array in record.items():
@@ -81,17 +65,3 @@ def _subject(node: Node, call_next: Handler) -> Subject:
             yield read_reply(sent, call_next(node.message, node.context), keys)
 
     return Subject(model_hash.digest(), 1, answer)
-
-
-def _update(sent: RecordDict, reply: RecordDict, key: str) -> wire.Array:
-    if len(reply.array_records) != 1:
-        raise RefusalError("its reply to a training message needs exactly one ArrayRecord")
-    (record,) = reply.array_records.values()
-    old = {name: array.numpy() for name, array in sent.array_records[key].items()}
-    new = {name: array.numpy() for name, array in record.items()}
-    if {name: a.shape for name, a in new.items()} != {name: a.shape for name, a in old.items()}:
-        raise RefusalError("its arrays must have the names and shapes of those that it was sent")
-    for name, array in old.items():
-        if array.dtype.kind != "f" and not np.array_equal(new[name], np.trunc(new[name])):
-            raise RefusalError(f"returned fractions for {name!r}: make the initial array a float")
-    return difference(new, old)

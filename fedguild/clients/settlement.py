@@ -10,7 +10,6 @@ import numpy as np
 
 from fedguild.clients.budget import private_score
 from fedguild.clients.node import Node, Steps
-from fedguild.clients.summand import Answer
 from fedguild.errors import RefusalError
 from fedguild.ledger.records import WHOLE, Domain, Pin
 from fedguild.ledger.scores import earned
@@ -22,6 +21,7 @@ from fedguild.messages.settlement import (
     Settle,
     Signature,
 )
+from fedguild.runtime.answers import Answer
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class _Scored:
 
 
 def sign(node: Node, settle: Settle) -> Signature:
-    """Sign a round whose outcome the caller has checked, under this run's and the roster's terms."""
+    """Sign a round whose outcome the caller has checked, on the roster's terms."""
     from fedguild.ledger.entries import keccak
     from fedguild.ledger.member import sign_round
 
@@ -66,7 +66,7 @@ def sign_scored_round(node: Node, settle: Settle) -> Signature:
 
 def _score(node: Node, request: ScoreRequest) -> Score:
     node.policy.require(SCORES_LEAK)
-    answer = node.state.find(Answer)
+    answer = node.state.find(Answer) if request.round > 0 else None
     # Each update gives one projection, however often the server asks.
     node.state.discard(Answer)
     if answer is None or (answer.round, answer.vector.shape) != (

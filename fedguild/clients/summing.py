@@ -63,7 +63,7 @@ def _prepare(node: Node, request: Prepare) -> Offer:
 def _protect(node: Node, request: Protect, source: Source) -> Parcel:
     current, party = _advance(node, request.serial, "prepared", "protected"), _party(node)
     ask = node.received.get(Ask)
-    answer = summand(node, ask, source, current.plan, request.max_weight)
+    answer = summand(node, ask, source, current.plan)
     binding = digest(node.received.encoded[Ask.__name__], answer.subject, answer.metrics)
     layout = Layout(len(answer.values), ask.bits, binding)
     protected, memory = load_scheme(current.scheme).protect(

@@ -12,7 +12,7 @@ from fedguild.errors import FedguildError
 from fedguild.jobs.job import Job
 from fedguild.jobs.registry import load_task
 from fedguild.jobs.run_folder import RunFolder
-from fedguild.jobs.summary import PrivacySpent, Summary
+from fedguild.jobs.summary import SUMMARY_FILE, PrivacySpent, Summary
 from fedguild.jobs.task import Relay, Rows
 from fedguild.ledger.book import Book
 from fedguild.ledger.chain import ChainError
@@ -43,6 +43,9 @@ def coordinate(
     job: Job[Any], grid: Grid, roster: Roster, folder: RunFolder, display: Display
 ) -> Summary:
     """Run the job, or what is left of it, and write its summary."""
+    if (folder.path / SUMMARY_FILE).exists():
+        _flush(Book(folder.path), folder, display)
+        return Summary.load(folder.path)
     file, protocol = job.file, load_task(job.file.task).protocol(job.options)
     channel = Channel(
         grid,
@@ -66,12 +69,18 @@ def coordinate(
         summary = _train(job, protocol, folder, settlement, greetings, display)
     else:
         summary = _relay(job, protocol, folder, settlement, greetings, display)
-    try:
-        settlement.book.flush()
-    except ChainError as error:
-        display.warn(f"{error}. The rounds are kept in {folder.path}; --resume records them")
     summary.save(folder.path)
+    _flush(book, folder, display)
     return summary
+
+
+def _flush(book: Book, folder: RunFolder, display: Display) -> None:
+    try:
+        book.flush()
+    except ChainError as error:
+        display.warn(
+            f"{error}. Record the waiting rounds with: fedguild ledger flush {folder.path}"
+        )
 
 
 def _train(
@@ -83,8 +92,7 @@ def _train(
     display: Display,
 ) -> Summary:
     file, channel, journal = job.file, settlement.channel, folder.journal
-    caps = {member.name: member.max_weight for member in file.members}
-    summer = Summer(channel, file.secure_sum, min(SMALLEST_SAFE_COHORT, len(caps)), caps.get)
+    summer = Summer(channel, file.secure_sum, min(SMALLEST_SAFE_COHORT, len(job.names)))
     schedule, private = protocol.schedule(job), None
     if file.privacy:
         plan, account = plan_privacy(file.privacy, schedule), journal.find("privacy", Account)
@@ -120,7 +128,7 @@ def _train(
         channel.bytes,
         settlement.book.contributions(),
         secure_sum=file.secure_sum,
-        notes=(*report.notes, *([TWO_MEMBER_NOTE] if len(caps) == 2 else [])),
+        notes=(*report.notes, *([TWO_MEMBER_NOTE] if len(job.names) == 2 else [])),
     )
 
 
@@ -138,7 +146,8 @@ def _relay(
         settlement.book.record(saved.signed)
     else:
         role = protocol.coordinator
-        finished = relay(channel, greetings, display, role and (lambda link: role(link, job)))
+        own_role = (lambda link: role(link, job)) if role else None
+        finished = relay(channel, greetings, display, own_role, folder.mark_started)
         settlement.settle(
             outcome_of(finished),
             None,

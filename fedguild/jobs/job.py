@@ -18,9 +18,9 @@ MAX_ROUNDS = 100_000
 
 @dataclass(frozen=True)
 class Member:
-    """`data`, `id` and `label` are used on this machine; a deployed member's policy has its own.
+    """`max_weight` caps the examples that the member may count in a round.
 
-    `max_weight` caps the examples that the member may count in a round.
+    A deployed member takes `data`, `id` and `label` from its policy and its cap from the roster.
     """
 
     name: str

@@ -2,6 +2,7 @@
 
 import dataclasses
 import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,10 +13,12 @@ from filelock import FileLock, Timeout
 from fedguild.crypto.randomness import digest
 from fedguild.errors import InputError
 from fedguild.jobs.job import Job
+from fedguild.ledger.book import LEDGER_FOLDER
 from fedguild.messages.session import RUN_ID_BYTES
 from fedguild.runtime.journal import Journal
 
 STATE_FOLDER = "state"
+MEMBERS_FOLDER = "members"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,14 +35,20 @@ class RunFolder:
 
     @property
     def started(self) -> bool:
-        """Whether members have joined. Until then nothing is lost by starting again."""
-        return (self.path / "ledger" / "cover").exists()
+        """Whether a round is finished or privacy is spent. Until then a rerun loses nothing."""
+        return any(self.journal.has(name) for name in ("checkpoint", "privacy", "started"))
+
+    def mark_started(self) -> None:
+        """For progress that only the members hold."""
+        if not self.started:
+            self.journal.put("started", True)
 
 
 @contextmanager
 def open_run(job: Job[Any], out: Path, *, resume: bool) -> Iterator[RunFolder]:
     journal = Journal(out / STATE_FOLDER)
-    if out.exists() and not journal.folder.is_dir() and (out.is_file() or any(out.iterdir())):
+    foreign = out.is_file() or any(path != journal.folder for path in out.glob("*"))
+    if foreign and not journal.has("run"):
         raise InputError(f"{out} is not empty and holds no run: choose another --out")
     journal.folder.mkdir(parents=True, exist_ok=True)
     try:
@@ -56,9 +65,20 @@ def open_run(job: Job[Any], out: Path, *, resume: bool) -> Iterator[RunFolder]:
             if cover.job != _fingerprint(job):
                 raise InputError(f"{job.path} has changed since the run in {out} began")
         else:
+            if cover:
+                _clear_attempt(out, journal)
             cover = RunCover(secrets.token_bytes(RUN_ID_BYTES), _fingerprint(job))
             journal.put("run", cover)
         yield RunFolder(out, cover.run, journal)
+
+
+def _clear_attempt(out: Path, journal: Journal) -> None:
+    """Remove what an attempt that failed before its first round left behind."""
+    for name in (LEDGER_FOLDER, MEMBERS_FOLDER):
+        shutil.rmtree(out / name, ignore_errors=True)
+    for path in journal.folder.glob("*.msgpack"):
+        if path.stem != "run":
+            path.unlink()
 
 
 def _fingerprint(job: Job[Any]) -> bytes:

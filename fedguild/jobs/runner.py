@@ -12,15 +12,13 @@ from fedguild.jobs.coordinator import coordinate
 from fedguild.jobs.job import Job
 from fedguild.jobs.member_app import new_app
 from fedguild.jobs.registry import load_task, read_job
-from fedguild.jobs.run_folder import open_run
+from fedguild.jobs.run_folder import MEMBERS_FOLDER, open_run
 from fedguild.jobs.summary import Summary
 from fedguild.ledger.accounts import link_account
 from fedguild.runtime.display import Display
 from fedguild.runtime.home import ERROR_FILE, Home, simulate_homes
 from fedguild.runtime.local_grid import LocalGrid
 from fedguild.runtime.policy import ANYTHING, SMALLEST_SAFE_COHORT, Policy
-
-MEMBERS_FOLDER = "members"
 
 
 def run_job(
@@ -41,11 +39,14 @@ def run_job(
     if compare and task.compare is None:
         raise InputError(f"the {job.file.task} task has no baselines to --compare with")
     with open_run(job, out, resume=resume) as folder:
+        caps = {member.name: member.max_weight for member in job.file.members}
         members = out / MEMBERS_FOLDER
         if keystores := job.file.ledger.relative_to(path.parent).keystores:
             for name in job.names:
                 link_account(Path(keystores) / name, members / name)
-        grid = make_grid(new_app(), len(policies), node_configs=simulate_homes(members, policies))
+        grid = make_grid(
+            new_app(), len(policies), node_configs=simulate_homes(members, policies, caps)
+        )
         errors = [members / name / ERROR_FILE for name in job.names]
         for error_file in errors:
             error_file.unlink(missing_ok=True)

@@ -59,7 +59,7 @@ class Task(Generic[Options]):
     template: the commented job file that `fedguild init` writes.
     protocol: how the task runs, which may depend on its options.
     check: raises InputError if the job file does not suit the task. It reads no member's data.
-    predict: from a run folder and a file by member name, the columns that `fedguild predict` writes.
+    predict: from a run folder and a file by member name, the columns of `fedguild predict`.
     compare: from a job and its run folder, metrics by baseline, such as "alone" and "pooled".
     """
 

@@ -1,6 +1,8 @@
-"""What SecureFedAvg tells the mod about an app's own records."""
+"""What a strategy tells its mod about an app's own records."""
 
 from dataclasses import dataclass
+
+from fedguild.messages.sums import Ask
 
 
 @dataclass(frozen=True)
@@ -9,3 +11,11 @@ class RecordKeys:
 
     weight: str
     arrays: str | None
+
+
+@dataclass(frozen=True)
+class Observation:
+    """Goes with a training message in the clear: how the update will be scored afterwards."""
+
+    keys: RecordKeys
+    ask: Ask

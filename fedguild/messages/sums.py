@@ -75,6 +75,7 @@ class Ask:
     wide: bool = False
     sample_rate: float = 1.0
     norm_bound: float | None = None
+    max_weight: float | None = None
     thinning: Thinning | None = None
     mechanism: Mechanism | None = None
     direction: Array | None = None
@@ -82,12 +83,19 @@ class Ask:
     def __post_init__(self) -> None:
         if min(self.sizes, default=0) < 0 or sum(self.sizes) > MAX_VALUES:
             raise ValueError(f"a sum has at most {MAX_VALUES:,} values")
-        if not 16 <= self.bits <= MAX_BITS or not 0 < (self.norm_bound or 1) < math.inf:
-            raise ValueError("bits or norm bound out of range")
+        bounds = (self.norm_bound, self.max_weight)
+        if not 16 <= self.bits <= MAX_BITS or not 0 < self.sample_rate <= 1:
+            raise ValueError("bits or sample rate out of range")
+        if not all(bound is None or 0 < bound < math.inf for bound in bounds):
+            raise ValueError("a bound must be positive")
         if self.exponents is not None and (
             len(self.exponents) != len(self.sizes) or any(abs(e) > 1000 for e in self.exponents)
         ):
             raise ValueError("each part needs one exponent within ±1000")
+
+    def cap(self, enrolled: float | None) -> float | None:
+        """A member's cap. The server's is the same for all, or it could single one member out."""
+        return min((cap for cap in (self.max_weight, enrolled) if cap), default=None)
 
     @property
     def sent_sizes(self) -> tuple[int, ...]:
@@ -98,7 +106,6 @@ class Ask:
 class Protect:
     serial: int
     briefing: bytes
-    max_weight: float | None = None
 
 
 @dataclass(frozen=True)

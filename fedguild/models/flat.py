@@ -50,3 +50,14 @@ def shifted(
         # A variance is halved where it would not stay positive.
         moved[name] = np.where(result > 0, result, array / 2) if name in non_negative else result
     return moved
+
+
+def variances(model: Mapping[str, Array]) -> list[str]:
+    """The positive arrays that may be variances: those so named, or unnamed vectors."""
+    return [
+        name
+        for name, array in model.items()
+        if array.dtype.kind == "f"
+        and np.all(array > 0)
+        and ("var" in name or (name.isdigit() and array.ndim == 1))
+    ]

@@ -73,7 +73,7 @@ def _blocks(batches: Iterable[Any]) -> Iterable[Any]:
 def _row_norms(rows: Any) -> Array:
     with np.errstate(over="ignore", invalid="ignore"):
         if not isinstance(rows, np.ndarray):
-            return np.sqrt(np.asarray(rows.multiply(rows).sum(axis=1)).ravel())
+            return np.asarray(rows.multiply(rows).sum(axis=1) ** 0.5).ravel()
         # Short runs in the rows' precision are fast; adding the runs in float64 keeps them exact.
         squares = np.zeros(len(rows))
         for start in range(0, rows.shape[1], 2**12):

@@ -81,7 +81,9 @@ class Mechanism:
             self.count_weight * clipped.users,
             self.quantile_weight * (2 * clipped.unclipped - clipped.users),
         )
-        values = np.rint(np.append(clipped.total, extras) * grid_steps(size)).astype(np.int64)
+        values: Array = np.rint(np.append(clipped.total, extras) * grid_steps(size)).astype(
+            np.int64
+        )
         stddev = self.share_stddev(size, fewest)
         if self.tree_step is None:
             values += discrete_gaussian(stddev, len(values))

@@ -9,8 +9,6 @@ from datetime import UTC, datetime
 from functools import cached_property, lru_cache
 from pathlib import Path
 
-import msgspec
-import tomli_w
 from flwr.app import UserConfig
 
 from fedguild import files
@@ -75,22 +73,23 @@ class Home:
             print(json.dumps(line), file=log)
 
 
-def write_settings(path: Path, settings: Policy | Roster) -> None:
-    table = {
-        key: value for key, value in msgspec.to_builtins(settings).items() if value is not None
-    }
-    files.write_bytes(path, tomli_w.dumps(table).encode())
-
-
-def simulate_homes(folder: Path, policies: Sequence[Policy]) -> list[UserConfig]:
+def simulate_homes(
+    folder: Path | str,
+    policies: Sequence[Policy],
+    max_weights: Mapping[str, float | None] | None = None,
+) -> list[UserConfig]:
     """Give each member a home in `folder`, all on one roster, and return their node configs."""
-    homes = [Home(folder.resolve() / policy.name) for policy in policies]
-    pairs = list(zip(homes, policies, strict=True))
-    roster = Roster(tuple(home.make_keys(policy.name) for home, policy in pairs))
-    for home, policy in pairs:
-        write_settings(home.path / POLICY_FILE, policy)
-        write_settings(home.path / ROSTER_FILE, roster)
-    return [{NODE_CONFIG_KEY: str(home.path)} for home in homes]
+    homes = {policy.name: Home(Path(folder).resolve() / policy.name) for policy in policies}
+    roster = Roster(
+        tuple(
+            dataclasses.replace(home.make_keys(name), max_weight=(max_weights or {}).get(name))
+            for name, home in homes.items()
+        )
+    )
+    for policy in policies:
+        files.write_toml(homes[policy.name].path / POLICY_FILE, policy)
+        files.write_toml(homes[policy.name].path / ROSTER_FILE, roster)
+    return [{NODE_CONFIG_KEY: str(home.path)} for home in homes.values()]
 
 
 @lru_cache(maxsize=1024)

@@ -15,8 +15,10 @@ class Journal:
     folder: Path
 
     def find(self, name: str, kind: type[T]) -> T | None:
-        path = self.folder / f"{name}.msgpack"
-        return files.load(path, kind) if path.exists() else None
+        return files.load(self.folder / f"{name}.msgpack", kind) if self.has(name) else None
+
+    def has(self, name: str) -> bool:
+        return (self.folder / f"{name}.msgpack").exists()
 
     def put(self, name: str, value: object) -> None:
         files.store(self.folder / f"{name}.msgpack", value)

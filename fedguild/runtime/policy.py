@@ -52,16 +52,22 @@ class Policy:
 
 @dataclass(frozen=True)
 class RosterEntry:
-    """The public half of a member: its signing key in hex, and its ledger address."""
+    """The public half of a member: its signing key in hex, and its ledger address.
+
+    `max_weight` is the most examples that it may count in a round, as agreed at enrolment.
+    """
 
     name: str
     key: str
     account: str
+    max_weight: float | None = None
 
     def __post_init__(self) -> None:
         check_member_name(self.name)
         if len(bytes.fromhex(self.key)) != 32:
             raise ValueError(f"the key of {self.name!r} must be 64 hex digits")
+        if self.max_weight is not None and not self.max_weight > 0:
+            raise ValueError(f"the max_weight of {self.name!r} must be positive")
 
     def signed(self, signature: bytes, *statement: object) -> bool:
         return PublicIdentity(bytes.fromhex(self.key), b"").signed(signature, *statement)

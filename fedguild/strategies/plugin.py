@@ -47,6 +47,10 @@ class Ledger:
         if self.gradient and not self.max_examples:
             raise InputError("scores need max_examples, or members would be paid for claiming more")
 
+    def check_bound(self, clip_norm: float | None) -> None:
+        if self.gradient and not clip_norm:
+            raise InputError("scores need a clip_norm, or members would be paid for scaling up")
+
     def flat_gradient(self, model: Model, round: int) -> Array:
         gradient = model_of(self.gradient(record_of(model), round)) if self.gradient else {}
         # Arrays that have no gradient, such as BatchNorm statistics, may be left out.

@@ -23,6 +23,7 @@ def relay(
     greetings: Mapping[str, Parcel],
     display: Display,
     coordinator: CoordinatorRole | None = None,
+    on_checkpoint: Callable[[], None] = lambda: None,
 ) -> dict[str, Finished]:
     """Run the greeted members' roles to their end, from the last step that all have saved."""
     members = tuple(sorted(greetings))
@@ -40,6 +41,8 @@ def relay(
         outgoing, problems = channel.collect(replies, Mail)
         if problems:
             raise FedguildError("\n".join(problems.values()))
+        if any(Checkpoints in reply for reply in replies.values()):
+            on_checkpoint()
         finished |= {name: r.get(Finished) for name, r in replies.items() if Finished in r}
         post: defaultdict[str, list[Envelope]] = defaultdict(list)
         for name, mail in outgoing.items():

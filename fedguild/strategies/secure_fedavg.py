@@ -5,7 +5,6 @@ from dataclasses import replace
 from logging import INFO, WARNING
 from typing import Any, Literal, cast
 
-import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 from flwr.common import log
 from flwr.serverapp import Grid
@@ -13,9 +12,9 @@ from flwr.serverapp.strategy import FedAvg, Result
 
 from fedguild.crypto.sums.scheme import load_scheme
 from fedguild.errors import FedguildError, InputError
-from fedguild.messages.rounds import Model
 from fedguild.messages.secure_fedavg import RecordKeys
 from fedguild.messages.sums import Ask
+from fedguild.models.flat import variances
 from fedguild.models.optimisers import Optimiser
 from fedguild.privacy.plan import plan_privacy
 from fedguild.privacy.settings import Privacy, Schedule
@@ -71,10 +70,8 @@ class SecureFedAvg(FedAvg):
             )
         if privacy and privacy.mechanism == "ftrl" and compression > 1:
             raise InputError('mechanism "ftrl" cannot be combined with compression')
-        if ledger and ledger.gradient and not (privacy or clip_norm):
-            raise InputError(
-                "scores need a clip_norm, or members would be paid for scaling updates"
-            )
+        if ledger and not privacy:
+            ledger.check_bound(clip_norm)
         if learning_rate is None:
             learning_rate = 0.01 if optimiser == "adam" else 1.0
         self.secure_sum, self.tolerance, self.compression = secure_sum, tolerance, compression
@@ -159,14 +156,14 @@ class _Run:
         nodes = max(strategy.min_available_nodes, strategy.smallest_cohort)
         channel = open_channel(grid, nodes, privacy.budget if privacy else None, timeout)
         cap = ledger.max_examples if ledger else None
-        summer = Summer(channel, strategy.secure_sum, strategy.smallest_cohort, lambda _: cap)
+        summer = Summer(channel, strategy.secure_sum, strategy.smallest_cohort)
         self.ledger = LedgerRun(ledger, channel) if ledger else None
         private = None
         if privacy:
             plan = plan_privacy(privacy, Schedule(rounds), unit_is_member=True)
             private = PrivateTotaller(summer, plan)
         plain = not privacy and strategy.optimiser == Optimiser() and strategy.compression == 1
-        guarded = () if plain else _variances(model)
+        guarded = () if plain else variances(model)
         course = Course(
             model,
             strategy.optimiser,
@@ -177,7 +174,9 @@ class _Run:
             ),
         )
         totaller = Totaller(summer, strategy.tolerance)
-        self.trainer = Trainer(course, rounds, totaller, private, compression=strategy.compression)
+        self.trainer = Trainer(
+            course, rounds, totaller, private, compression=strategy.compression, max_weight=cap
+        )
         self.state = self.trainer.start(strategy.clip_norm)
 
     def answer(self, messages: list[Message]) -> list[Message]:
@@ -235,13 +234,3 @@ class _Run:
 
 def _validation(loss: float) -> Validation:
     return Validation(loss, loss, "loss")
-
-
-def _variances(model: Model) -> list[str]:
-    return [
-        name
-        for name, array in model.items()
-        if array.dtype.kind == "f"
-        and np.all(array > 0)
-        and ("var" in name or (name.isdigit() and array.ndim == 1))
-    ]

@@ -66,13 +66,11 @@ class Summer:
         channel: Channel,
         scheme: str,
         smallest_cohort: int,
-        max_weights: Callable[[str], float | None],
     ) -> None:
         self.channel = channel
         self.scheme_name = scheme
         self.scheme = load_scheme(scheme)
         self.smallest_cohort = smallest_cohort
-        self.max_weights = max_weights
         self._serial = 0
         self._ahead: _Prepared | None = None
         self._calls = 0
@@ -141,12 +139,7 @@ class Summer:
         shared = Parcel(request.parts, ask)
         before_sending()
         replies = channel.exchange(
-            {
-                name: Parcel(
-                    shared, Protect(serial, collector.briefing(name), self.max_weights(name))
-                )
-                for name in cohort
-            },
+            {name: Parcel(shared, Protect(serial, collector.briefing(name))) for name in cohort},
             {n: request.originals[channel.nodes[n]] for n in cohort if request.originals},
         )
         pledges, missing = self._add(collector, replies, ask.bits)

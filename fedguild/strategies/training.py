@@ -54,6 +54,7 @@ class Trainer:
     private: PrivateTotaller | None = None
     sample_rate: float = 1.0
     compression: int = 1
+    max_weight: float | None = None
     adapt_norm_bound: bool = False
     _last_step: Array | None = None
 
@@ -73,7 +74,12 @@ class Trainer:
         ask = Ask(number, sizes, thinning=Thinning(self.compression, number) if thinned else None)
         if self.private and state.estimates:
             return self._private_round(self.private, state, state.estimates, ask, request)
-        ask = replace(ask, sample_rate=self.sample_rate, norm_bound=state.norm_bound)
+        ask = replace(
+            ask,
+            sample_rate=self.sample_rate,
+            norm_bound=state.norm_bound,
+            max_weight=self.max_weight,
+        )
         measured = self.totaller.update(ask, request)
         total = measured.total
         if not total.weight:
@@ -148,15 +154,16 @@ class Trainer:
     def _scoring(
         self, before: TrainingState, after: TrainingState, ask: Ask, measured: Measured
     ) -> Scoring | None:
-        summer, members = self.totaller.summer, measured.total.members
-        cards = [summer.channel.cards.get(name) for name in members]
+        channel, members = self.totaller.summer.channel, measured.total.members
+        roster = channel.roster
+        cards = [channel.cards.get(name) for name in members]
         if not self.course.gradient or any(card and not card.gives_scores for card in cards):
             return None
         midpoint = shifted(before.model, difference(after.model, before.model) / 2)
         direction = self._direction(midpoint, ask)
         if direction is None:
             return None
-        caps = {name: summer.max_weights(name) for name in members}
+        caps = {name: ask.cap(roster[name].max_weight if roster else None) for name in members}
         return scoring.of_round(ask, measured, direction, caps)
 
     def _direction(self, model: Model, ask: Ask) -> Array | None:

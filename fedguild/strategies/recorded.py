@@ -1,0 +1,127 @@
+"""The ledger and scores around any stock strategy, such as FedMedian or Krum.
+
+Those strategies need every update, so here the server sees them all.
+"""
+
+from collections.abc import Iterable
+from logging import INFO, WARNING
+from typing import Any
+
+import numpy as np
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
+from flwr.common import log
+from flwr.serverapp import Grid
+from flwr.serverapp.strategy import Result, Strategy
+
+from fedguild.errors import FedguildError, RefusalError
+from fedguild.messages.rounds import Model
+from fedguild.messages.secure_fedavg import Observation, RecordKeys
+from fedguild.messages.sums import Ask
+from fedguild.models.flat import difference, shifted, sizes_of
+from fedguild.runtime.answers import norm_of, weighted_answer
+from fedguild.runtime.arrays import model_of, read_reply, record_of
+from fedguild.runtime.parcel import RECORD_KEY, Parcel
+from fedguild.strategies import scoring
+from fedguild.strategies.course import Total
+from fedguild.strategies.plugin import Ledger, LedgerRun, open_channel
+from fedguild.strategies.totals import Measured
+from fedguild.strategies.training import RoundResult, TrainingState
+
+_GREETING_SECONDS = 600
+
+
+class Recorded(Strategy):
+    """`strategy`, with each round on a ledger. The ClientApp needs `plaintext_ledger_mod`.
+
+    Scores count each update as if clipped to `clip_norm`; the strategy gets it as it is.
+    The ledger seats the nodes that are connected once the strategy's minimum has been reached.
+    """
+
+    def __init__(self, strategy: Strategy, ledger: Ledger, clip_norm: float | None = None) -> None:
+        ledger.check_bound(clip_norm)
+        self.strategy, self.ledger, self.clip_norm = strategy, ledger, clip_norm
+        self._keys = RecordKeys(
+            getattr(strategy, "weighted_by_key", "num-examples"),
+            getattr(strategy, "arrayrecord_key", "arrays"),
+        )
+        self._run: LedgerRun | None = None
+        self._model: Model = {}
+
+    def start(self, grid: Grid, *args: Any, **kwargs: Any) -> Result:
+        nodes = getattr(self.strategy, "min_available_nodes", 2)
+        self._run = LedgerRun(self.ledger, open_channel(grid, nodes, None, _GREETING_SECONDS))
+        result = super().start(grid, *args, **kwargs)
+        self._run.close()
+        return result
+
+    def summary(self) -> None:
+        log(INFO, "\t├──> Recorded in %s. The server sees every update.", self.ledger.folder)
+        self.strategy.summary()
+
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        self._model = model_of(arrays)
+        observation = Observation(self._keys, self._ask(server_round))
+        messages = list(self.strategy.configure_train(server_round, arrays, config, grid))
+        for message in messages:
+            message.content[RECORD_KEY] = Parcel(observation).record()
+        return messages
+
+    def aggregate_train(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        if self._run is None:
+            raise FedguildError("Recorded runs through its own start(); make it the outer strategy")
+        replies, ask = list(replies), self._ask(server_round)
+        # Some strategies take the records out of the replies, so measure first.
+        measured = self._measure(ask, replies, self._run)
+        arrays, metrics = self.strategy.aggregate_train(server_round, replies)
+        model = self._model if arrays is None else model_of(arrays)
+        scores, total = None, measured.total
+        if self.ledger.gradient and total.weight:
+            midpoint = shifted(self._model, difference(model, self._model) / 2)
+            direction = -self.ledger.flat_gradient(midpoint, server_round).astype(np.float32)
+            caps = dict.fromkeys(total.members, self.ledger.max_examples)
+            scores = scoring.of_round(ask, measured, direction, caps)
+        self._run.record(RoundResult(TrainingState(model, server_round), total, scores))
+        self._run.settlement.channel.drain()
+        return arrays, metrics
+
+    def configure_evaluate(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        return self.strategy.configure_evaluate(server_round, arrays, config, grid)
+
+    def aggregate_evaluate(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> MetricRecord | None:
+        return self.strategy.aggregate_evaluate(server_round, replies)
+
+    def _ask(self, server_round: int) -> Ask:
+        return Ask(
+            server_round,
+            sizes_of(self._model),
+            norm_bound=self.clip_norm,
+            max_weight=self.ledger.max_examples,
+        )
+
+    def _measure(self, ask: Ask, replies: list[Message], run: LedgerRun) -> Measured:
+        names = {node: name for name, node in run.settlement.channel.nodes.items()}
+        sent = RecordDict({str(self._keys.arrays): record_of(self._model)})
+        vector, weight, norms, members = np.zeros(sum(ask.sizes)), 0.0, 0.0, []
+        for reply in replies:
+            name = names.get(reply.metadata.src_node_id)
+            if name is None or reply.has_error():
+                continue
+            try:
+                update = read_reply(sent, reply, self._keys)
+                answer = weighted_answer(ask, b"", [update], self.ledger.max_examples)
+            except RefusalError as error:
+                log(WARNING, "%s earns nothing in this round: %s", name, error)
+                continue
+            vector += answer.vector
+            weight, norms = weight + answer.weight, norms + norm_of(answer.vector)
+            members.append(name)
+        exact = np.zeros(len(ask.sizes))
+        return Measured(Total(vector, weight, tuple(sorted(members)), {}), norms, exact, exact)

@@ -1,0 +1,102 @@
+"""The command as users type it, on what goes wrong before any training."""
+
+import subprocess
+import sys
+
+import pytest
+
+from fedguild.cli.main import main
+from fedguild.jobs.registry import TASKS, read_job
+
+JOB = """task = "align"
+[[members]]
+name = "bank"
+data = "bank.csv"
+id = "id"
+[[members]]
+name = "shop"
+data = "shop.csv"
+id = "id"
+"""
+
+
+@pytest.fixture
+def fedguild(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for name in ("bank", "shop"):
+        (tmp_path / f"{name}.csv").write_text("id\n1\n2\n")
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["fedguild", *arguments])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code or capsys.readouterr().out
+
+    return run
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys, fedguild.cli.main; print(*sys.modules)"
+    loaded = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True
+    ).stdout.split()
+    assert "fedguild.cli.main" in loaded
+    assert not {"flwr", "numpy", "pandas", "tensorflow", "web3"} & set(loaded)
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_init_writes_a_job_that_can_be_read_and_overwrites_nothing(fedguild, tmp_path, task):
+    assert "Wrote job.toml" in fedguild("init", task)
+    for name in ("public.csv", "public.tsv"):
+        (tmp_path / name).touch()
+    assert read_job(tmp_path / "job.toml").file.task == task
+    assert "already exists" in fedguild("init", task)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"align"', '"allign"', "job.toml: unknown task 'allign'; did you mean 'align'?"),
+        ('"align"', "align", "job.toml is not valid TOML: Invalid value (at line 1"),
+        ('"align"', '"align"\nround = 3', "unknown key 'round'; did you mean 'rounds'?"),
+        ('"align"', '"align"\nrounds = "3"', "got `str` - at `rounds`"),
+        ('"align"', '"align"\nrounds = 0', "rounds must be between 1 and"),
+        ('"align"', '"align"\n[privacy]\nepsilon = 0', "epsilon must be between"),
+        ('"align"', '"align"\n[privacy]\nepsilon = 1', "[privacy] and compression apply to"),
+        ('"align"', '"align"\n[privacy]\nepsilom = 1', "[privacy]: unknown key 'epsilom'; did you"),
+        (
+            'data = "shop.csv"',
+            'date = "shop.csv"',
+            "[members]: unknown key 'date'; did you mean 'data'?",
+        ),
+        ("shop.csv", "shopp.csv", "the data of member 'shop', shopp.csv, is not a file"),
+        ('"shop"', '"Bank"', "two members are called 'bank'"),
+        ('"shop"', '"../shop"', "cannot be a member's name"),
+    ],
+)
+def test_a_wrong_job_file_is_named_before_anything_is_written(
+    fedguild, tmp_path, old, new, message
+):
+    (tmp_path / "job.toml").write_text(JOB.replace(old, new, 1))
+    assert message in fedguild("run", "job.toml", "--out", "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_job_saved_by_notepad_runs_and_a_bad_file_can_be_mended(fedguild, tmp_path):
+    (tmp_path / "job.toml").write_text(
+        JOB.replace('shop"', '店铺"'), encoding="utf-8-sig", newline="\r\n"
+    )
+    (tmp_path / "bank.csv").write_text("id\n1\n1\n")
+    assert "bank.csv" in fedguild("run", "job.toml", "--out", "run")
+    (tmp_path / "bank.csv").write_text("id\n1\n3\n")
+    output = fedguild("run", "job.toml", "--out", "run")
+    assert "1 shared rows" in output
+    assert "店铺" in output
+
+
+def test_privacy_says_what_a_budget_buys(fedguild, tmp_path):
+    job = JOB.replace('"align"', '"keyboard"\nrounds = 30').replace('id = "id"\n', "")
+    (tmp_path / "job.toml").write_text(job + "[privacy]\nepsilon = 8\nsample_rate = 1.0\n")
+    output = fedguild("privacy", "job.toml", "--mbps", "2")
+    assert "Noise multiplier  3." in output
+    assert "At 2 Mb/s" in output

@@ -1,0 +1,117 @@
+"""What members do when the server does not follow the protocol."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from flwr.serverapp.strategy import FedAvg
+from support_apps import MeddlingGrid, adding, app_of, arrays_of, record
+
+from fedguild.crypto.identity import Identity
+from fedguild.messages.session import Failure, Introductions
+from fedguild.messages.sums import Ask, Prepare, Protect, Protected, Reveal, Revealed
+from fedguild.privacy import Privacy
+from fedguild.privacy.settings import Budget
+from fedguild.runtime import LocalGrid, Policy, simulate_homes
+from fedguild.strategies import SecureFedAvg
+
+START = {"w": np.zeros(3, np.float32)}
+
+
+def meddled(meddle, rounds=1, node_configs=(), **options):
+    grid = MeddlingGrid(app_of(adding([1, 2, 3, 4])), 4, meddle, node_configs=node_configs)
+    result = SecureFedAvg(fraction_evaluate=0.0, **options).start(grid, record(START), rounds)
+    grid.moved = arrays_of(result.arrays)["w"].any()
+    grid.reasons = " ".join(failure.reason for failure in grid.parts(Failure))
+    return grid
+
+
+def changing(kind, **fields):
+    def meddle(_node, parcel, _message):
+        if kind in parcel:
+            parcel.put(replace(parcel.get(kind), **fields))
+
+    return meddle
+
+
+def test_a_request_for_plaintext_is_refused(caplog):
+    result = FedAvg().start(LocalGrid(app_of(adding([1, 2, 3])), 3), record(START), 1)
+    assert not result.arrays
+    assert "sends nothing in the clear" in caplog.text
+
+
+def test_a_swapped_key_is_refused(tmp_path):
+    def meddle(_node, parcel, _message):
+        if Introductions in parcel:
+            first, *rest = parcel.get(Introductions).cards
+            parcel.put(Introductions((replace(first, keys=Identity().public), *rest)))
+
+    grid = meddled(meddle, node_configs=simulate_homes(tmp_path, [Policy(n) for n in "abcd"]))
+    assert not grid.parts(Protected)
+    assert "the keys given for 'a' are not signed by it" in grid.reasons
+
+
+@pytest.mark.parametrize("fields", [{"fewest": 1}, {"cohort": ("node-1000",), "fewest": 1}])
+def test_a_cohort_of_one_is_refused(fields):
+    grid = meddled(changing(Prepare, **fields))
+    assert not grid.parts(Protected)
+    assert "refuses a cohort of fewer than 3" in grid.reasons
+
+
+@pytest.mark.parametrize("scheme", ["masking", "paillier"])
+def test_opening_one_members_vector_is_refused(scheme):
+    grid = meddled(changing(Reveal, survivors=("node-1000",)), secure_sum=scheme)
+    assert not grid.parts(Revealed)
+    assert "refuses to open a sum of fewer than 3" in grid.reasons
+
+
+@pytest.mark.parametrize("kind", [Prepare, Protect, Reveal])
+def test_a_replayed_step_is_refused(kind):
+    first = {}
+
+    def meddle(node, parcel, _message):
+        if kind in parcel:
+            parcel.put(first.setdefault(node, parcel.get(kind)))
+
+    grid = meddled(meddle)
+    assert not grid.moved
+    assert "asked for before" in grid.reasons or "replayed or out of turn" in grid.reasons
+
+
+def test_members_given_different_models_open_nothing(monkeypatch):
+    def meddle(node, _parcel, message):
+        if node == 0 and "arrays" in message.content:
+            message.content["arrays"] = record({"w": np.ones(3, np.float32)})
+
+    # An honest server would leave the odd member out; this one takes all layouts for the same.
+    monkeypatch.setattr("fedguild.crypto.sums.scheme.Layout.__eq__", lambda *_: True)
+    grid = meddled(meddle)
+    assert not grid.parts(Revealed)
+    assert "was given another model" in grid.reasons
+
+
+def test_a_sum_without_noise_is_refused_in_a_private_run():
+    grid = meddled(changing(Ask, mechanism=None), privacy=Privacy(8))
+    assert not grid.parts(Protected)
+    assert "must carry noise" in grid.reasons
+
+
+def test_less_noise_than_the_budget_allows_is_refused():
+    def meddle(_node, parcel, _message):
+        if Ask in parcel:
+            ask = parcel.get(Ask)
+            parcel.put(replace(ask, mechanism=replace(ask.mechanism, noise_multiplier=0.1)))
+
+    grid = meddled(meddle, privacy=Privacy(8))
+    assert not grid.parts(Protected)
+    assert "budget is spent" in grid.reasons
+
+
+def test_a_members_own_budget_lasts_across_runs(tmp_path):
+    configs = simulate_homes(tmp_path, [Policy(name, budget=Budget(5)) for name in "abcd"])
+    assert meddled(lambda *_: None, node_configs=configs, privacy=Privacy(4)).moved
+    second = meddled(lambda *_: None, node_configs=configs, privacy=Privacy(4))
+    assert not second.parts(Protected)
+    assert "the privacy budget in its policy is spent" in second.reasons
+    with pytest.raises(Exception, match="joins only runs with differential privacy"):
+        meddled(lambda *_: None, node_configs=configs)

@@ -1,0 +1,115 @@
+"""Differential privacy through the public API, with the member as the unit."""
+
+import math
+
+import dp_accounting
+import numpy as np
+import pytest
+from support_apps import MeddlingGrid, adding, app_of, arrays_of, record
+
+from fedguild.clients import ParticipationLimit
+from fedguild.errors import InputError
+from fedguild.messages.sums import Ask, Pledge, Protect, Protected, Revealed
+from fedguild.privacy import Privacy, import_tensorflow_privacy
+from fedguild.runtime import LocalGrid
+from fedguild.strategies import SecureFedAvg, TrustedServerDP
+
+ZEROS = {"w": np.zeros(40_000, np.float32)}
+
+
+def multiplier(epsilon, rounds):
+    return dp_accounting.get_sigma_gaussian(epsilon, 1e-5) * math.sqrt(rounds)
+
+
+def final(strategy, grid, rounds=1, start=ZEROS):
+    return arrays_of(strategy.start(grid, record(start), rounds).arrays)
+
+
+@pytest.mark.parametrize("scheme", ["masking", "bfv"])
+def test_the_measured_noise_matches_the_claim(scheme):
+    strategy = SecureFedAvg(secure_sum=scheme, privacy=Privacy(2, clip=0.5))
+    grid = MeddlingGrid(app_of(adding([0] * 5)), 5)
+    noise_of_sums = 5 * final(strategy, grid, 4)["w"].std() / math.sqrt(4)
+    # Any four members' shares must suffice, so the five hold 5/4 of the variance.
+    assert noise_of_sums == pytest.approx(0.5 * multiplier(2, 4) * math.sqrt(5 / 4), rel=0.03)
+    assert 1.99 < strategy.epsilon_spent <= 2
+    assert all(not pledge.metrics for pledge in grid.parts(Pledge))
+
+
+def test_updates_are_clipped_and_weigh_the_same():
+    grid = LocalGrid(app_of(adding([1e6, 0, 0, np.nan], [10**6, 1, 1, 1])), 4)
+    mean = final(SecureFedAvg(privacy=Privacy(100, clip=2.0)), grid)["w"].mean()
+    assert mean == pytest.approx(2 / math.sqrt(40_000) / 4, abs=0.004)
+
+
+def test_no_amplification_is_claimed_for_a_cohort_that_the_server_picks():
+    asks = []
+    grid = MeddlingGrid(
+        app_of(adding([0] * 8)), 8, lambda _, parcel, __: asks.append(parcel.find(Ask))
+    )
+    final(SecureFedAvg(fraction_train=0.5, privacy=Privacy(2)), grid, 2)
+    mechanisms = [ask.mechanism for ask in asks if ask]
+    assert mechanisms
+    assert all(m.sample_rate == 1 and m.noise_multiplier >= multiplier(2, 2) for m in mechanisms)
+    with pytest.raises(InputError, match="server picks the cohort"):
+        SecureFedAvg(privacy=Privacy(2, sample_rate=0.5))
+
+
+def losing_node_zero(_node, parcel, _message):
+    return "drop" if _node == 0 and Protect in parcel else None
+
+
+def test_a_dropout_that_leaves_too_little_noise_opens_nothing_and_is_charged(caplog):
+    grid = MeddlingGrid(app_of(adding([0] * 5)), 5, losing_node_zero)
+    strategy = SecureFedAvg(privacy=Privacy(2))
+    noise = 4 * final(strategy, grid, 2)["w"].std()
+    assert (len(grid.parts(Protected)), len(grid.parts(Revealed))) == (8, 4)
+    assert noise == pytest.approx(multiplier(2, 2) * math.sqrt(4 / 3), rel=0.03)
+    assert 1.99 < strategy.epsilon_spent <= 2
+    assert "budget is spent" in caplog.text
+
+
+def test_an_allowed_dropout_leaves_enough_noise():
+    grid = MeddlingGrid(app_of(adding([0] * 5)), 5, losing_node_zero)
+    noise = 4 * final(SecureFedAvg(privacy=Privacy(2, dropouts=1)), grid)["w"].std()
+    assert noise == pytest.approx(multiplier(2, 1) * math.sqrt(4 / 3), rel=0.03)
+
+
+def test_noise_leaves_no_variance_negative():
+    start = {"0": np.zeros((2, 50), np.float32), "1": np.full(100, 0.01, np.float32)}
+    got = final(SecureFedAvg(privacy=Privacy(1)), LocalGrid(app_of(adding([0] * 3)), 3), 2, start)
+    assert got["0"].min() < 0 < got["1"].min()
+
+
+def test_correlated_noise_cancels_along_the_tree():
+    grid = LocalGrid(app_of(adding([0] * 3)), 3)
+    noise = 3 * final(SecureFedAvg(privacy=Privacy(4, mechanism="ftrl")), grid, 8)["w"].std()
+    # One node is left after eight steps; a member in all of them has a squared sensitivity of 120.
+    assert noise == pytest.approx(multiplier(4, 120) * math.sqrt(3 / 2), rel=0.03)
+
+
+def test_a_tensorflow_privacy_query_clips_adds_noise_and_is_labelled(caplog):
+    query = import_tensorflow_privacy("dp_query.gaussian_query").GaussianSumQuery(200.0, 4.0)
+    strategy = TrustedServerDP(query)
+    got = final(strategy, LocalGrid(app_of(adding([50, 0.5, 0.5, np.nan]), []), 4))["w"]
+    assert (got.mean(), got.std()) == pytest.approx((0.5, 1.0), abs=0.03)
+    assert strategy.epsilon_spent > 100
+    assert "TRUSTED SERVER" in caplog.text
+
+
+def test_devices_keep_their_own_participation_limit_under_a_tree_query():
+    from fedguild.models.quiet_tensorflow import tf
+
+    tree = import_tensorflow_privacy("dp_query.tree_aggregation_query").TreeResidualSumQuery
+    query = tree.build_l2_gaussian_query(10.0, 0.0, tf.TensorSpec([4]))
+    rounds = []
+
+    def train(node, number, arrays):
+        rounds.extend([number] * (node == 0))
+        return adding([1, 1])(node, number, arrays)
+
+    grid = LocalGrid(app_of(train, [ParticipationLimit(times=2, separation=2)]), 2)
+    strategy = TrustedServerDP(query)
+    np.testing.assert_allclose(final(strategy, grid, 8, {"w": np.zeros(4, np.float32)})["w"], 2)
+    assert rounds == [1, 4]
+    assert strategy.epsilon_spent is None

@@ -1,0 +1,66 @@
+"""Scores from secure sums against exact Shapley values, and the ledger around a stock strategy."""
+
+import numpy as np
+import pytest
+from flwr.serverapp.strategy import FedMedian, Krum
+from scipy.stats import spearmanr
+from support_apps import adding, app_of, arrays_of, record
+
+from benchmarks.scores import MEMBERS, scores_and_shapley
+from fedguild.clients import plaintext_ledger_mod
+from fedguild.errors import InputError
+from fedguild.ledger.book import Book
+from fedguild.runtime import LocalGrid, Policy, simulate_homes
+from fedguild.strategies import Ledger, Recorded, SecureFedAvg
+
+START = {"w": np.zeros(4, np.float32)}
+
+
+def shares(folder, make_strategy, steps, examples=None, allow=("scores",), **app):
+    """The validation loss is least at w = 100."""
+    homes = simulate_homes(folder / "members", [Policy(name, allow=allow) for name in "abcde"])
+    ledger = Ledger(folder, lambda arrays, _: record({"w": arrays["w"].numpy() - 100}), 10)
+    grid = LocalGrid(app_of(adding(steps, examples), **app), 5, node_configs=homes)
+    result = make_strategy(ledger).start(grid, record(START), 3)
+    return Book(folder).contributions(), arrays_of(result.arrays)["w"]
+
+
+def secure(ledger):
+    return SecureFedAvg(ledger=ledger, clip_norm=2.0)
+
+
+def test_scores_under_encryption_rank_members_as_exact_shapley_values_do(tmp_path):
+    scores, shapley = scores_and_shapley(tmp_path, "paillier", rounds=3)
+    assert len(scores) == MEMBERS
+    assert spearmanr(scores, shapley).statistic >= 0.95
+    assert np.abs(scores - shapley).sum() < 0.05 * np.abs(shapley).sum()
+
+
+def test_zeros_inflated_counts_and_scaled_updates_do_not_pay(tmp_path):
+    paid, _ = shares(tmp_path, secure, [0, 1, 1, 1, 3], [10, 10, 10, 100, 10])
+    assert paid == pytest.approx({"a": 0.04, "b": 0.24, "c": 0.24, "d": 0.24, "e": 0.24}, abs=1e-5)
+
+
+def test_members_that_give_no_scores_are_paid_for_taking_part(tmp_path):
+    paid, _ = shares(tmp_path, secure, [0, 1, 1, 1, 3], allow=())
+    assert paid == pytest.approx(dict.fromkeys("abcde", 0.2))
+    assert Book(tmp_path).stored(3).outcome.method == "participation"
+
+
+def test_scores_need_a_cap_and_a_clip(tmp_path):
+    with pytest.raises(InputError, match="max_examples"):
+        Ledger(tmp_path, lambda arrays, _: arrays)
+    with pytest.raises(InputError, match="clip_norm"):
+        SecureFedAvg(ledger=Ledger(tmp_path, lambda arrays, _: arrays, 10))
+
+
+@pytest.mark.parametrize("stock", [FedMedian, Krum])
+def test_the_ledger_wraps_a_stock_strategy(tmp_path, stock):
+    paid, model = shares(
+        tmp_path,
+        lambda ledger: Recorded(stock(), ledger, clip_norm=2.0),
+        [-1000, 1, 1, 1, 1],
+        mods=[plaintext_ledger_mod],
+    )
+    np.testing.assert_allclose(model, 3)
+    assert paid == pytest.approx({"a": 0.04, "b": 0.24, "c": 0.24, "d": 0.24, "e": 0.24}, abs=1e-5)

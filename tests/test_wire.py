@@ -1,0 +1,125 @@
+"""The codec, and every message's decoder on damaged input."""
+
+import dataclasses
+import importlib
+import math
+import pkgutil
+
+import msgspec
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+
+import fedguild.messages
+from fedguild import files, wire
+from fedguild.crypto import fixed_point
+from fedguild.errors import InputError, ProtocolError
+from fedguild.messages.rounds import Lesson
+from fedguild.messages.sums import Ask, Thinning
+from fedguild.privacy.mechanism import Mechanism
+
+MESSAGES = [
+    kind
+    for found in pkgutil.iter_modules(fedguild.messages.__path__, "fedguild.messages.")
+    for kind in vars(importlib.import_module(found.name)).values()
+    if dataclasses.is_dataclass(kind) and isinstance(kind, type) and kind.__module__ == found.name
+]
+ASK = Ask(
+    1,
+    (3, 4),
+    32,
+    (0, 1),
+    thinning=Thinning(2, 1),
+    mechanism=Mechanism(1.0, 1.0),
+    direction=np.ones(3),
+)
+SCALARS = (
+    st.none()
+    | st.booleans()
+    | st.integers(-(2**63), 2**63)
+    | st.floats()
+    | st.text(max_size=4)
+    | st.binary(max_size=40)
+)
+ANYTHING = st.recursive(
+    SCALARS | st.just("<f8"), lambda inner: st.lists(inner, max_size=4), max_leaves=6
+)
+
+
+@given(
+    arrays.arrays(
+        st.sampled_from(["?", "u1", "i8", "f2", "f4", "f8"]),
+        arrays.array_shapes(min_dims=0, min_side=0),
+    )
+)
+def test_arrays_come_back_as_they_were(array):
+    lesson = Lesson(np.int64(3), {"a": array.T}, wire.Tagged.of(None))
+    back = wire.decode(wire.encode(lesson), Lesson).model["a"]
+    assert back.dtype == array.dtype
+    np.testing.assert_array_equal(back, array.T, strict=True)
+
+
+@settings(max_examples=500)
+@given(st.data())
+def test_a_damaged_message_decodes_or_is_refused(data):
+    encoded = bytearray(wire.encode(ASK))
+    encoded[data.draw(st.integers(0, len(encoded) - 1))] = data.draw(st.integers(0, 255))
+    damaged = bytes(encoded[: data.draw(st.integers(0, 2 * len(encoded)))])
+    try:
+        assert isinstance(wire.decode(damaged, Ask), Ask)
+    except ProtocolError as error:
+        assert "malformed Ask" in str(error)
+
+
+@settings(max_examples=1000)
+@given(st.sampled_from(MESSAGES), st.data())
+def test_any_values_in_any_message_decode_or_are_refused(kind, data):
+    fields = {field.name: data.draw(ANYTHING) for field in dataclasses.fields(kind)}
+    try:
+        assert isinstance(wire.decode(msgspec.msgpack.encode(fields), kind), kind)
+    except ProtocolError as error:
+        assert kind.__name__ in str(error)
+
+
+@pytest.mark.parametrize(
+    "array",
+    [
+        ["|O", [1], bytes(8)],
+        ["<f8", [2**40], bytes(8)],
+        ["<f8", [-1], bytes(8)],
+        ["<f8", [0, 2**62], b""],
+    ],
+)
+def test_an_array_must_be_numbers_that_are_there(array):
+    with pytest.raises(ProtocolError):
+        wire.decode(msgspec.msgpack.encode(array), wire.Array)
+
+
+@pytest.mark.parametrize(
+    "data", [b"\x91" * 10**6, b"\xdd\xff\xff\xff\xff", b"\xc6\xff\xff\xff\xff"]
+)
+def test_deep_nesting_and_false_lengths_are_refused(data):
+    with pytest.raises(ProtocolError):
+        wire.decode(b"\x81\xa9direction" + data, Ask)
+
+
+def test_a_stored_file_of_another_version_or_damaged_is_named(tmp_path):
+    files.store(tmp_path / "file", Thinning(2, 1), version=2)
+    with pytest.raises(InputError, match="holds Thinning version 2"):
+        files.load(tmp_path / "file", Thinning)
+    (tmp_path / "file").write_bytes(b"junk")
+    with pytest.raises(InputError, match="file is damaged"):
+        files.load(tmp_path / "file", Thinning)
+
+
+@given(
+    st.lists(st.floats(-1e30, 1e30).map(lambda x: float(np.float32(x))), min_size=1, max_size=30),
+    st.integers(16, 48),
+)
+def test_wide_numbers_add_up_exactly(values, bits):
+    units = fixed_point.wide_units(bits, len(values))
+    total = sum(fixed_point.spread(np.array([value]), units) for value in values)
+    assert np.abs(total).max() < 2 ** (bits - 1)
+    assert fixed_point.gather(total, units)[0] == math.fsum(values)
