@@ -19,6 +19,8 @@ from fedguild.runtime.journal import Journal
 
 STATE_FOLDER = "state"
 MEMBERS_FOLDER = "members"
+# A run may keep its own job file and data here, as the demo does.
+JOB_FOLDER = "job"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,7 +49,9 @@ class RunFolder:
 @contextmanager
 def open_run(job: Job[Any], out: Path, *, resume: bool) -> Iterator[RunFolder]:
     journal = Journal(out / STATE_FOLDER)
-    foreign = out.is_file() or any(path != journal.folder for path in out.glob("*"))
+    foreign = out.is_file() or any(
+        path.name not in (STATE_FOLDER, JOB_FOLDER) for path in out.glob("*")
+    )
     if foreign and not journal.has("run"):
         raise InputError(f"{out} is not empty and holds no run: choose another --out")
     journal.folder.mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,41 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+
+.PHONY: demo test lint unit wheel constraints
+
+demo: $(VENV)/.installed
+	@$(BIN)/fedguild demo
+
+test: lint unit wheel
+
+lint: $(VENV)/.tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Tests in one file may share a federation or a trained model, so a file stays with one worker.
+unit: $(VENV)/.tools
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile $(TESTS)
+
+wheel: $(VENV)/.tools
+	tools/check_wheel.sh $(abspath $(BIN))/python
+
+constraints: $(VENV)/.installed
+	$(BIN)/uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 \
+		--no-header --no-annotate --quiet -o constraints.txt
+
+$(VENV)/.installed: pyproject.toml constraints.txt
+	@echo "Installing fedguild in $(VENV). The first time takes a few minutes."
+	@$(PYTHON) -m venv $(VENV)
+	@$(INSTALL) -e .
+	@touch $@
+
+# TensorFlow Privacy's own requirements conflict with Flower's; the parts used here need none.
+$(VENV)/.tools: $(VENV)/.installed tools/install_anvil.sh
+	$(INSTALL) -e ".[test]"
+	$(INSTALL) --no-deps tensorflow-privacy==0.9.0
+	tools/install_anvil.sh $(BIN)/python
+	@touch $@
