@@ -67,6 +67,7 @@ async def boost_label_holder(link: Link, seat: Seat[BoostOptions]) -> Findings:
 
     metrics = evaluate(booster.labels[held_out], forest.predictions(forest.margins(sides)))
     grown, kept = len(state.progress.forest.trees), len(forest.trees)
+    cut_back = f"Kept {kept} of {grown} trees: later ones did not lower the held-out loss."
     return Findings(
         metrics,
         quality=next((name for name in ("auc", "accuracy", "rmse") if name in metrics), None),
@@ -74,7 +75,7 @@ async def boost_label_holder(link: Link, seat: Seat[BoostOptions]) -> Findings:
         files=(PART_FILE,),
         matched_rows=len(held_out),
         rounds=grown,
-        notes=(f"Stopped early, and kept the first {kept} of {grown} trees.",) * (kept < grown),
+        notes=(cut_back,) if kept < grown else (),
     )
 
 

@@ -60,11 +60,14 @@ class Booster:
         return self._progress(forest, np.tile(base, (len(self.labels), 1)), ())
 
     def finished(self, progress: Progress) -> bool:
-        return len(progress.forest.trees) >= self.options.trees or self._stalled(progress)
+        """Stop early only once the model has learnt something: an interaction starts flat."""
+        learnt = min(progress.losses) < _CLEAR_PROGRESS * progress.losses[0]
+        out_of_trees = len(progress.forest.trees) >= self.options.trees
+        return out_of_trees or (learnt and self._out_of_patience(progress))
 
     def best(self, progress: Progress) -> Forest:
-        """The forest, less the trees that only made the held-out loss worse if it stopped early."""
-        if self._stalled(progress):
+        """The forest, cut back to its lowest held-out loss if patience has run out."""
+        if self._out_of_patience(progress):
             return progress.forest.first(int(np.argmin(progress.losses)))
         return progress.forest
 
@@ -111,11 +114,9 @@ class Booster:
         losses = row_losses(self.labels[watched], forest.predictions(margins[watched]))
         return Progress(forest, margins, (*earlier, float(losses.mean())))
 
-    def _stalled(self, progress: Progress) -> bool:
-        """Patience runs only once the model has learnt something: an interaction starts flat."""
-        losses, patience = progress.losses, self.options.patience
-        since_best = len(losses) - 1 - int(np.argmin(losses))
-        return 0 < patience <= since_best and min(losses) < _CLEAR_PROGRESS * losses[0]
+    def _out_of_patience(self, progress: Progress) -> bool:
+        since_best = len(progress.losses) - 1 - int(np.argmin(progress.losses))
+        return 0 < self.options.patience <= since_best
 
 
 def booster_for(table: Table, label: str, held_out: Array, options: BoostOptions) -> Booster:

@@ -15,6 +15,7 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 
 from fedguild import wire
+from fedguild.errors import ProtocolError
 from fedguild.jobs.scoring.local import LocalPart, UnknownIdsError
 from fedguild.jobs.scoring.remote import MAX_IDS, PartnerError, RemotePart
 
@@ -93,7 +94,8 @@ def combiner_app(own: LocalPart, partners: Sequence[RemotePart]) -> FastAPI:
         return {"status": "ready"}
 
     @app.exception_handler(PartnerError)
-    async def absent(_: Request, error: PartnerError) -> Response:
+    @app.exception_handler(ProtocolError)
+    async def absent(_: Request, error: Exception) -> Response:
         return JSONResponse({"detail": str(error)}, 503)
 
     return app

@@ -13,6 +13,7 @@ from fedguild.jobs.scoring.local import LocalPart, UnknownIdsError
 from fedguild.models.parts import KEY_FILE
 
 MAX_IDS = 1000
+MAX_ANSWER_BYTES = 2**28
 WAIT_SECONDS = 10
 
 
@@ -31,21 +32,26 @@ class RemotePart:
         if not url.host or not 0 < (url.port or 443) < 2**16:
             raise InputError(f"the address of {self._place} is not HOST:PORT")
         tls = client_context(combiner.card.certificates[name], combiner.folder / KEY_FILE)
-        self._client = httpx.AsyncClient(base_url=url, verify=tls, trust_env=False, timeout=None)
+        self._client = httpx.AsyncClient(
+            base_url=url,
+            verify=tls,
+            trust_env=False,
+            timeout=None,
+            event_hooks={"response": [_check_size]},
+        )
 
     async def partial(self, ids: Sequence[str]) -> wire.Array:
         """The partner's result for at most MAX_IDS ids."""
         try:
             async with asyncio.timeout(WAIT_SECONDS):
                 response = await self._client.post("/partial", json={"ids": list(ids)})
-        except (httpx.HTTPError, TimeoutError) as error:
+            return self._read(response, ids)
+        except (httpx.TransportError, TimeoutError) as error:
             raise PartnerError(
                 f"no answer from {self._place} ({str(error) or type(error).__name__}). "
                 "Is it running `fedguild serve` on its part of the same run?"
             ) from error
-        try:
-            return self._read(response, ids)
-        except (ProtocolError, httpx.HTTPStatusError, ValueError, LookupError, TypeError) as error:
+        except (ProtocolError, httpx.HTTPError, ValueError, LookupError, TypeError) as error:
             raise PartnerError(f"{self._place} sent a bad answer: {error}") from error
 
     async def aclose(self) -> None:
@@ -60,3 +66,12 @@ class RemotePart:
         if partial.ndim != 2 or len(partial) != len(ids) or not np.isfinite(partial).all():
             raise ProtocolError("expected a row of finite numbers for each id")
         return partial
+
+
+async def _check_size(response: httpx.Response) -> None:
+    """Runs before the body is read."""
+    length = int(response.headers.get("content-length", MAX_ANSWER_BYTES + 1))
+    if length > MAX_ANSWER_BYTES or "content-encoding" in response.headers:
+        raise ProtocolError(
+            f"an answer must be uncompressed and at most {MAX_ANSWER_BYTES:,} bytes"
+        )

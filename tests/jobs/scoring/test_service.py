@@ -1,13 +1,16 @@
 import ssl
 from contextlib import ExitStack, contextmanager
+from types import SimpleNamespace
 
 import httpx
+import numpy as np
 import pandas as pd
 import pytest
 
+from fedguild import wire
 from fedguild.crypto.certificates import client_context
 from fedguild.errors import InputError
-from fedguild.jobs.scoring import batch
+from fedguild.jobs.scoring import apps, batch
 from fedguild.jobs.scoring.local import loader_of, open_parts
 from fedguild.jobs.scoring.service import serving
 from fedguild.models.parts import KEY_FILE, read_card
@@ -110,6 +113,24 @@ def test_swapped_addresses_give_no_score(trained, apart):
         answer = client.post("/score", json=ASK)
     assert answer.status_code == 503
     assert "certificate" in answer.json()["detail"]
+
+
+@pytest.mark.parametrize(
+    "fault", [lambda rows: rows[:0], lambda rows: rows * np.nan, lambda rows: np.ones((1, 999))]
+)
+def test_a_partners_misshapen_answer_gives_no_score(client, monkeypatch, fault):
+    monkeypatch.setattr(apps, "wire", SimpleNamespace(encode=lambda rows: wire.encode(fault(rows))))
+    assert client.post("/score", json=ASK).status_code == 503
+
+
+@pytest.mark.parametrize(
+    ("limit", "cause"), [("MAX_ANSWER_BYTES", "at most"), ("WAIT_SECONDS", "Timeout")]
+)
+def test_an_answer_past_a_limit_gives_no_score(client, monkeypatch, limit, cause):
+    monkeypatch.setattr(f"fedguild.jobs.scoring.remote.{limit}", 0)
+    answer = client.post("/score", json=ASK)
+    assert answer.status_code == 503
+    assert cause in answer.json()["detail"]
 
 
 @pytest.mark.parametrize("key", [None, f"../shop/{KEY_FILE}"])

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -7,6 +8,7 @@ from sklearn.datasets import load_wine
 from sklearn.metrics import roc_auc_score
 from support_boost import members_tables, write_job, write_tables
 from support_regression import eavesdrop
+from support_tables import Wiretap
 
 from fedguild import wire
 from fedguild.clients.seat import Seat
@@ -37,17 +39,12 @@ def two_members(rows=200):
 @pytest.fixture(scope="module")
 def watched(tmp_path_factory):
     """A three-member run, with its messages as members read them and as the server relays them."""
-    folder, relayed, deliver = tmp_path_factory.mktemp("boost"), [], Link.deliver
-
-    def tap(link, envelopes):
-        relayed.extend(envelope.sealed for envelope in envelopes)
-        deliver(link, envelopes)
-
+    folder, relayed = tmp_path_factory.mktemp("boost"), bytearray()
+    job = write_job(folder, members_tables(), **SMALL)
     with pytest.MonkeyPatch.context() as patch:
         heard = eavesdrop(patch)
-        patch.setattr(Link, "deliver", tap)
-        summary, predictions = train(folder, members_tables(), **SMALL)
-    return folder, summary, predictions, heard, relayed
+        summary = run_job(job, folder / "run", make_grid=partial(Wiretap, relayed))
+    return folder, summary, predict(folder, members_tables()), heard, relayed
 
 
 def test_default_settings_solve_xor_which_no_member_or_blend_can(tmp_path):
@@ -102,8 +99,8 @@ def test_no_message_holds_an_id_label_column_name_value_or_threshold(watched):
     numbers = [split.threshold for part in parts for split in part.splits]
     numbers += [value for table in members_tables().values() for value in table.iloc[:20, 1]]
     secrets = [np.array(number, order).tobytes() for number in numbers for order in ("<f8", ">f8")]
-    traffic = b"".join([*relayed, *(wire.encode(message) for *_, message in heard)])
-    assert len(relayed) == len(heard) > 20
+    traffic = b"".join([relayed, *(wire.encode(message) for *_, message in heard)])
+    assert len(traffic) > len(relayed) > len(traffic) / 2
     assert not [s for s in [*secrets, b"person-", b"on time", b"calls"] if s in traffic]
     assert [part.forest is not None for part in parts].count(True) == 1
 
@@ -112,7 +109,7 @@ def test_the_server_cannot_read_which_rows_go_left(watched):
     *_, heard, relayed = watched
     roots = [m.goes_left[0] for *_, m in heard if isinstance(m, Sides) and 0 in m.goes_left]
     assert roots
-    assert not any(bits in sealed for bits in roots for sealed in relayed)
+    assert not any(bits in relayed for bits in roots)
 
 
 def test_partners_miss_the_first_tree_and_see_equal_gradients_differently(watched):
@@ -128,7 +125,7 @@ def test_split_ids_are_shuffled_anew_for_each_tree(watched):
     assert len(set(roots)) > 1
 
 
-def test_the_order_of_members_and_rows_changes_nothing(watched, tmp_path):
+def test_the_order_of_members_rows_and_replies_changes_nothing(watched, tmp_path):
     tables = {name: table[::-1] for name, table in reversed(members_tables().items())}
     summary, _ = train(tmp_path, tables, **SMALL)
     assert predict(tmp_path, members_tables()).equals(watched[2])
@@ -159,6 +156,14 @@ def test_a_level_takes_two_round_trips(tmp_path):
         for trees in (2, 4)
     ]
     assert trips[1] - trips[0] <= 2 * (2 * 3 + 2)
+
+
+def test_trees_that_only_fit_noise_are_dropped_by_every_member(tmp_path):
+    tables = {name: members_tables()[name] for name in ("bank", "telco")}
+    summary, predictions = train(tmp_path, tables, learning_rate=1, patience=3, **SMALL)
+    assert summary.notes[0].startswith("Kept 0 of 4 trees")
+    assert predictions["probability_late"].nunique() == 1
+    assert load_part(tmp_path / "run/members/telco").splits == ()
 
 
 def test_awkward_columns_and_a_label_holder_with_none(tmp_path):
