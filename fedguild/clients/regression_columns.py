@@ -80,12 +80,13 @@ async def agree_on_design(team: Team, rows: SharedRows, penalty: float) -> Desig
     allowed = partial(allowed_gradients, len(matrix), widths[team.holder], partners)
     allowed(1)  # refuses too few rows, before any column is used
     transform = whitening(matrix, penalty) @ _rotation(matrix)
+    turned = matrix @ transform
     return Design(
         features,
         kept,
         transform,
-        integers(matrix @ transform * column_norm(len(matrix))),
-        penalty * transform.T @ transform,
+        integers(turned * column_norm(len(matrix))),
+        np.eye(len(transform)) - turned.T @ turned,  # what whitening left to the penalty
         largest_integers(features.matrix(rows.features.take(rows.held_out)) @ transform),
         widths,
         allowed,

@@ -65,7 +65,8 @@ class Holder(Team):
         slots = await self._decrypt([data for each in reply.masked for data in each.ciphertexts])
         parts = np.split(slots, np.cumsum([len(each.ciphertexts) for each in reply.masked])[:-1])
         triples = zip(reply.masked, parts, shapes, strict=True)
-        return [masked.share(part, shape) for masked, part, shape in triples], reply.share
+        with self.link.blaming(partner):
+            return [masked.share(part, shape) for masked, part, shape in triples], reply.share
 
     async def gram(self, left: Array, right_width: int, width: int) -> Array:
         """`table.T @ table`."""
@@ -113,7 +114,7 @@ class Holder(Team):
             for k, column in zip(moving, sums.T, strict=True):
                 descents[k].update(column + half_sums - problem.moments[:, k])
         note = (
-            f"Training stopped after {most_gradients} gradients, a little short of the optimum: "
+            f"Training stopped after {most_gradients} gradient(s), short of the optimum: "
             "that is the most that `rounds` and the privacy of this many rows allow."
         )
         settled = all(descent.settled for descent in descents)

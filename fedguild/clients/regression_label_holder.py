@@ -39,7 +39,7 @@ async def label_holder(link: Link, seat: Seat[RegressionOptions], task: str) -> 
     column = str(seat.label)
     if task == "linear":
         own.table.numbers(column, allow_missing=False)
-    rows = await open_shared(link, own)
+    rows = await open_shared(link, own, holdout=seat.options.holdout)
     targets = (
         Targets.of_amounts(rows, column) if task == "linear" else Targets.of_classes(rows, column)
     )
@@ -70,22 +70,25 @@ async def label_holder(link: Link, seat: Seat[RegressionOptions], task: str) -> 
         targets.spread,
         targets.classes,
     )
-    link.progress("validating")
-    held_out = targets.values[rows.held_out]
-    gram = await _held_out_gram(holder, design, problem, held_out)
-    owners = [name for name in by_member for _ in range(design.widths[name])]
-    gains = member_gains(problem, gram, len(held_out), owners, link.members)
-    if task == "linear":
-        mean_square = max(squared_error(gram, weights), 0) / len(held_out)
-        metrics = {"rmse": targets.spread * mean_square**0.5}
-    else:
-        metrics = await _judge_classes(holder, rows, part, targets)
+    metrics: dict[str, float] = {}
+    gains: dict[str, float] = {}
+    if seat.options.holdout:
+        link.progress("validating")
+        held_out = targets.values[rows.held_out]
+        gram = await _held_out_gram(holder, design, problem, held_out)
+        owners = [name for name in by_member for _ in range(design.widths[name])]
+        gains = member_gains(problem, gram, len(held_out), owners, link.members)
+        if task == "linear":
+            mean_square = max(squared_error(gram, weights), 0) / len(held_out)
+            metrics = {"rmse": targets.spread * mean_square**0.5}
+        else:
+            metrics = await _judge_classes(holder, rows, part, targets)
     holder.finish()
     saved = save_part(seat.folder, part)
     await hand_over(link, seat, task)
     return Findings(
         metrics=metrics,
-        quality=next(iter(metrics)),
+        quality=next(iter(metrics), None),
         scores=gains,
         files=saved,
         matched_rows=len(rows.ids),

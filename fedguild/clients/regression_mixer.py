@@ -34,7 +34,9 @@ class Partner(Team):
         return cls(link, label_holder, PublicKey(key.public))
 
     async def receive_encrypted(self) -> Multiplier:
-        return Multiplier(self._key, await self.link.receive(self.holder, Encrypted))
+        encrypted = await self.link.receive(self.holder, Encrypted)
+        with self.link.blaming(self.holder):
+            return Multiplier(self._key, encrypted)
 
     async def next_step(self, last: type[T]) -> Trial | T:
         """The next weights to try, or the message that ends the fit."""

@@ -21,7 +21,7 @@ from fedguild.wire import Array
 
 async def partner(link: Link, seat: Seat[RegressionOptions], task: str) -> Findings:
     options = seat.options
-    rows = await open_shared(link, read_own(seat))
+    rows = await open_shared(link, read_own(seat), holdout=options.holdout)
     team = await Partner.start(link, str(seat.label_holder), coordinator=options.coordinator)
     design = await agree_on_design(team, rows, options.penalty)
     link.send(team.holder, Penalty(design.penalty))
@@ -38,13 +38,14 @@ async def partner(link: Link, seat: Seat[RegressionOptions], task: str) -> Findi
             await gradients.sigmoid_sums(message.period, total)
 
     part = RegressionPart(design.features, design.transform @ _weights(message, design))
-    held_out, scale = design.held_out
-    link.send(team.holder, Scale(scale))
-    await _share_columns(team, design, held_out)
-    if task == "logistic":
-        scores = fixed_point(part.partial(rows.features.take(rows.held_out)))
-        if (total := await _pool(team, scores)) is not None:
-            await team.shuffle(total)
+    if options.holdout:
+        held_out, scale = design.held_out
+        link.send(team.holder, Scale(scale))
+        await _share_columns(team, design, held_out)
+        if task == "logistic":
+            scores = fixed_point(part.partial(rows.features.take(rows.held_out)))
+            if (total := await _pool(team, scores)) is not None:
+                await team.shuffle(total)
     saved = save_part(seat.folder, part)
     await hand_over(link, seat, task)
     return Findings(files=saved, matched_rows=len(rows.ids))

@@ -36,11 +36,13 @@ class Team:
         self.link.send(self.mixer, Share((values - pad) % MODULUS))
 
     async def collect(self, shapes: Iterable[tuple[int | None, ...]]) -> list[Array]:
-        """A share from each dealer. Shapes beyond the dealers' are ignored."""
-        return [
-            signed(checked((await self.link.receive(dealer, Share)).residues, *shape))
-            for dealer, shape in zip(self.dealers, shapes, strict=False)
-        ]
+        """A share from each dealer."""
+        shares = []
+        for dealer, shape in zip(self.dealers, shapes, strict=True):
+            share = await self.link.receive(dealer, Share)
+            with self.link.blaming(dealer):
+                shares.append(signed(checked(share.residues, *shape)))
+        return shares
 
 
 def column_norm(rows: int) -> float:

@@ -16,7 +16,7 @@ from fedguild.wire import Array
 
 Scaled = tuple[Array, float]  # integers, or shares of them, and the integer that stands for 1
 
-_CHANCE = 0.001
+_CHANCE = 0.005
 
 
 async def held_out_gram(

@@ -34,7 +34,7 @@ from fedguild.wire import Array
 
 async def label_holder(link: Link, seat: Seat[ScorecardOptions]) -> Findings:
     options = seat.options
-    rows = await open_shared(link, read_own(seat))
+    rows = await open_shared(link, read_own(seat), holdout=options.holdout)
     targets = scorecard.read_outcomes(rows, str(seat.label))
     training, bad = rows.features.take(rows.train), targets.labels[rows.train]
     holder = await Holder.start(link, coordinator=options.coordinator)
@@ -59,8 +59,13 @@ async def label_holder(link: Link, seat: Seat[ScorecardOptions]) -> Findings:
     used = tuple(binnings[index] for index in own_points)
     part = ScorecardPart(used, tuple(own_points.values()), public_key, totals)
 
-    held_out = [each[rows.held_out] for each in own_bins]
-    gains, results = await _validate(holder, problem, card, held_out, targets.labels[rows.held_out])
+    gains: dict[str, float] = {}
+    results = np.empty((0, 2), np.int64)
+    if options.holdout:
+        held_out = [each[rows.held_out] for each in own_bins]
+        gains, results = await _validate(
+            holder, problem, card, held_out, targets.labels[rows.held_out]
+        )
     holder.finish()
     saved = save_part(seat.folder, part, binnings)
     metrics = scorecard.judge(results[:, 1], options.probabilities(results[:, 0]))
@@ -69,7 +74,7 @@ async def label_holder(link: Link, seat: Seat[ScorecardOptions]) -> Findings:
     await hand_over(link, seat, "scorecard")
     return Findings(
         metrics=metrics,
-        quality=next(iter(metrics)),
+        quality=next(iter(metrics), None),
         scores=gains,
         files=saved,
         matched_rows=len(rows.ids),

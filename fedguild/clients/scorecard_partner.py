@@ -29,7 +29,7 @@ from fedguild.wire import Array
 
 async def partner(link: Link, seat: Seat[ScorecardOptions]) -> Findings:
     options = seat.options
-    rows = await open_shared(link, read_own(seat))
+    rows = await open_shared(link, read_own(seat), holdout=options.holdout)
     team = await Partner.start(link, str(seat.label_holder), coordinator=options.coordinator)
     stream = Stream()
     binnings = [
@@ -59,11 +59,12 @@ async def partner(link: Link, seat: Seat[ScorecardOptions]) -> Findings:
         points.public_key,
     )
 
-    woe = await _look_up(team, in_bin[rows.held_out], summed=(2,))
-    sums = await _look_up(team, in_bin[rows.held_out], summed=(1, 2))
-    if team.mixes:
-        await team.gram(np.hstack(woe), sum(each.shape[1] for each in woe))
-        await team.shuffle(np.sum(sums, axis=0)[:, None])
+    if options.holdout:
+        woe = await _look_up(team, in_bin[rows.held_out], summed=(2,))
+        sums = await _look_up(team, in_bin[rows.held_out], summed=(1, 2))
+        if team.mixes:
+            await team.gram(np.hstack(woe), sum(each.shape[1] for each in woe))
+            await team.shuffle(np.sum(sums, axis=0)[:, None])
     saved = save_part(seat.folder, part, binnings)
     await hand_over(link, seat, "scorecard")
     return Findings(files=saved, matched_rows=len(rows.ids))

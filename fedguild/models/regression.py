@@ -23,6 +23,7 @@ _GRID = 1 / 16  # of a linear weight's standard error
 class RegressionOptions:
     penalty: float = 1.0
     coordinator: bool = False
+    holdout: bool = True
 
     def __post_init__(self) -> None:
         if not 1e-6 <= self.penalty <= 1e9:
@@ -92,17 +93,23 @@ def probabilities(scores: Array) -> Array:
 def isolated_rows(matrix: Array, penalty: float) -> tuple[int, ...]:
     """Rows that these columns all but single out, so that the weights would give their labels."""
     kept = np.ones(len(matrix), dtype=bool)
-    while True:
+    # With fewer rows than this the job is refused anyway, and nearly every row would be named.
+    while kept.sum() >= ROWS_PER_COLUMN * matrix.shape[1]:
         leverage = np.square(matrix @ whitening(matrix[kept], penalty)).sum(axis=1)
         if not (found := kept & (leverage > MOST_LEVERAGE)).any():
-            return tuple(np.flatnonzero(~kept).tolist())
+            break
         kept &= ~found
+    return tuple(np.flatnonzero(~kept).tolist())
 
 
 def whitening(matrix: Array, penalty: float) -> Array:
-    """W such that the columns of `matrix @ W` are orthonormal, counting the ridge penalty."""
+    """W such that the columns of `matrix @ W` are orthonormal, counting the ridge penalty.
+
+    A direction in which no row varies gets a column of zeros, so rounding cannot give it weight.
+    """
     values, vectors = np.linalg.eigh(matrix.T @ matrix)
-    return np.asarray(vectors / np.sqrt(np.maximum(values, 0) + penalty))
+    varies = values > 1e-12 * values.max(initial=0)
+    return np.asarray(vectors * varies / np.sqrt(np.abs(values) + penalty))
 
 
 def allowed_gradients(rows: int, holder: int, partners: Sequence[int], outputs: int) -> int:

@@ -1,6 +1,6 @@
 """Fits a logistic regression from few gradients, knowing the Gram matrix of its columns.
 
-This is L-BFGS that starts each step from `c * gram + penalty`, with c the curvature last seen.
+This is L-BFGS that starts each step from `c * gram + penalty`, with c a running mean curvature.
 It never needs the loss. The first column is the constant.
 """
 
@@ -41,7 +41,7 @@ class Descent:
         step, change = self.weights - self._point, gradient - self._gradient
         if (bend := step @ (change - self._penalty @ step)) > 0 and self._spread(step):
             self._history.append((step, change))
-            self._curvature = bend / (step @ self._gram @ step)
+            self._curvature = np.sqrt(self._curvature * bend / (step @ self._gram @ step))
         overshot = step @ gradient > 0.8 * abs(step @ self._gradient)
         if not overshot:
             self._point, self._gradient = self.weights, gradient

@@ -31,6 +31,7 @@ class ScorecardOptions:
     base_odds: float = 50.0
     points_to_double: int = 20
     coordinator: bool = False
+    holdout: bool = True
 
     def __post_init__(self) -> None:
         ranges = {
@@ -102,6 +103,12 @@ class Evidence:
         good = self.rows - self.bad
         return float((good / good.sum() - self.bad / self.bad.sum()) @ self.woe)
 
+    @property
+    def correlation_with_good(self) -> float:
+        """Of the WOE with being good, up to a factor that all features share."""
+        centred = self.woe - self.rows @ self.woe / self.rows.sum()
+        return float(-self.bad @ centred / np.sqrt(self.rows @ centred**2))
+
     def informative(self, min_iv: float) -> bool:
         """Whether the information value passes `min_iv` beyond what noise would get."""
         bad, rows = self.bad.sum(), self.rows.sum()
@@ -146,12 +153,21 @@ def correlations(gram: Array) -> Array:
 
 
 def select(evidence: Sequence[Evidence], correlation: Array, options: ScorecardOptions) -> Array:
-    """Informative features, strongest first, skipping any too correlated with one already taken."""
+    """Informative features, strongest first, skipping any too correlated with one already taken.
+
+    Then any goes that a least-squares fit turns round, so that its safer bins would lose points.
+    """
     taken: list[int] = []
     for index in np.argsort([-round(each.iv, 9) for each in evidence], kind="stable"):
         distinct = (np.abs(correlation[index, taken]).round(9) <= options.max_correlation).all()
         if distinct and evidence[index].informative(options.min_iv):
             taken.append(index)
+    while len(taken) > 1:
+        alone = [evidence[index].correlation_with_good for index in taken]
+        together = np.linalg.lstsq(correlation[np.ix_(taken, taken)], alone, rcond=1e-9)[0]
+        if together.min() > 0:
+            break
+        del taken[together.argmin()]
     return np.sort(np.array(taken, dtype=np.intp))
 
 

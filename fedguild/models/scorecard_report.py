@@ -24,7 +24,7 @@ section { overflow-x: auto }
 table { border-collapse: collapse }
 th, td { padding: .2rem .7rem; border-bottom: 1px solid #ddd; text-align: left }
 td.number { text-align: right; font-variant-numeric: tabular-nums }
-figure { display: inline-block; margin: 0 }
+figure { display: inline-block; margin: 1rem 0 0 }
 figcaption { font-weight: 600; text-align: center }
 svg { font-size: 12px }
 """
@@ -51,7 +51,10 @@ def write_report(
         _table([_METRIC_NAMES[name] for name in metrics], [list(metrics.values())]),
         *(_charts(card, results) if "ks" in metrics else []),
         "<h2>Features</h2>",
-        _table(("member", "feature", "information value", "coefficient", ""), _feature_lines(card)),
+        _table(
+            ("member", "feature", "information value", "coefficient", "verdict"),
+            _feature_lines(card),
+        ),
         "<h2>Points</h2>",
         "<p>A partner's bins appear by id only. Its own bins.csv says what each id covers.</p>",
         _table(_POINTS_HEADER, lines),
@@ -86,7 +89,9 @@ def _feature_lines(card: Scorecard) -> list[list[object]]:
             verdict = "too weak"
         elif index not in card.coefficients:
             twin = max(card.coefficients, key=lambda other: abs(card.correlation[index, other]))
-            verdict = f"correlates at {card.correlation[index, twin]:.2f} with {_name(card, twin)}"
+            closest = f"correlates at {card.correlation[index, twin]:.2f} with {_name(card, twin)}"
+            too_close = abs(card.correlation[index, twin]) > card.options.max_correlation
+            verdict = closest if too_close else f"adds nothing to the others; {closest}"
         lines.append([each.member, each.name, each.iv, card.coefficients.get(index, ""), verdict])
     return lines
 

@@ -36,6 +36,13 @@ def test_selection_drops_the_weak_and_the_weaker_of_two_twins():
     assert select(found, correlation, ScorecardOptions()).tolist() == [1, 3]
 
 
+def test_selection_drops_a_feature_whose_sign_the_others_would_reverse():
+    found = [evidence([500, 500], bad) for bad in ([20, 180], [70, 130])]
+    for between, chosen in ((0.7, [0]), (0.1, [0, 1])):
+        correlation = np.array([[1, between], [between, 1]])
+        assert select(found, correlation, ScorecardOptions()).tolist() == chosen
+
+
 def test_correlations_match_numpy_and_a_constant_has_none():
     columns = np.random.default_rng(0).normal(3, 1, (50, 3)).cumsum(axis=1)
     table = np.column_stack([np.full(50, 0.3), columns, np.full(50, 2.0)])

@@ -48,6 +48,7 @@ task = "{{name}}"
 [model]              # these are the defaults
 penalty = 1.0        # ridge, on standardised columns: scikit-learn's alpha, or 1 / C
 coordinator = false  # true: the server holds the key, in place of the label holder
+holdout = true       # false: train on all rows, with no metrics or performance shares
 """
 
 

@@ -31,6 +31,7 @@ base_points = 600      # the score at...
 base_odds = 50.0       # ...this many good rows to a bad one
 points_to_double = 20  # the points that double the odds
 coordinator = false    # true: the server holds the key, in place of the label holder
+holdout = true         # false: train on all rows, with no metrics or performance shares
 """
 
 

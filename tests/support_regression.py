@@ -1,0 +1,75 @@
+"""Small jobs for regression and scorecards, and a view of what their members tell each other."""
+
+from dataclasses import fields, is_dataclass
+
+import numpy as np
+import pandas as pd
+import tomli_w
+
+from fedguild.jobs.registry import load_task
+from fedguild.jobs.runner import run_job
+from fedguild.runtime.link import Link
+
+
+def customers(rows=500, seed=0):
+    """Columns by member, and the score behind the labels. The junk member's are pure noise."""
+    generator = np.random.default_rng(seed)
+    x = generator.normal(size=(rows, 6))
+    tables = {
+        "bank": pd.DataFrame({"age": x[:, 0], "debt": x[:, 1] * 1e6}),
+        "junk": pd.DataFrame({"luck": x[:, 5]}),
+        "shop": pd.DataFrame({"age": x[:, 2], "spend": x[:, 3] + x[:, 0], "visits": x[:, 4]}),
+    }
+    return tables, x[:, 0] - 0.5 * x[:, 1] + x[:, 2] - x[:, 3], generator
+
+
+def write_job(folder, task, tables, labels, model=None, **keys):
+    """The bank gets the labels. Each file has its rows in an order of its own."""
+    folder.mkdir(exist_ok=True)
+    members = []
+    for seed, (name, table) in enumerate(tables.items()):
+        labelled = table.assign(y=labels) if name == "bank" else table
+        shuffled = labelled.sample(frac=1, random_state=seed)
+        shuffled.to_csv(folder / f"{name}.csv", index_label="id")
+        label = {"label": "y"} if name == "bank" else {}
+        members.append({"name": name, "data": f"{name}.csv", "id": "id", **label})
+    job = {"task": task, "members": members, "model": model or {}, **keys}
+    (folder / "job.toml").write_text(tomli_w.dumps(job))
+    return folder / "job.toml"
+
+
+def train(folder, task, tables, labels, model=None, *, compare=False, **keys):
+    """The summary, and the joint prediction for every row, in the tables' order."""
+    job = write_job(folder, task, tables, labels, model, **keys)
+    summary = run_job(job, folder / "run", compare=compare)
+    files = {name: folder / f"{name}.csv" for name in tables}
+    predicted = load_task(task).predict(folder / "run", files)
+    return summary, predicted.set_index(predicted.pop("id").astype(int)).sort_index()
+
+
+def held_out(rows):
+    return np.arange(rows) % 5 == 4
+
+
+def eavesdrop(monkeypatch):
+    """Every (sender, recipient, message) after alignment, as the recipient will read it."""
+    heard, send = [], Link.send
+
+    def record(link, recipient, message):
+        if not type(message).__module__.endswith(("align", "psi")):
+            heard.append((link.name, recipient, message))
+        send(link, recipient, message)
+
+    monkeypatch.setattr(Link, "send", record)
+    return heard
+
+
+def arrays_in(value):
+    if isinstance(value, np.ndarray):
+        return [value]
+    if is_dataclass(value):
+        value = [getattr(value, field.name) for field in fields(value)]
+    if isinstance(value, dict):
+        value = list(value.values())
+    items = value if isinstance(value, list | tuple) else []
+    return [array for item in items for array in arrays_in(item)]
