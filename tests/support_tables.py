@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 import tomli_w
+from support_boost import write_tables
 
 from fedguild.runtime.local_grid import LocalGrid
-from support_boost import write_tables
 
 CLASSES = ["ring-inner", "ring-outer", "far-blob"]
 

@@ -36,7 +36,8 @@ def read_own(seat: Seat[Any]) -> Rows:
     """The member's own rows, checked before any cryptography."""
     if seat.name == seat.label_holder and seat.label is None:
         raise InputError(f"{seat.name} holds the labels in this job, but names no `label` column")
-    return read_rows(seat.data, seat.id or DEFAULT_ID, seat.label)
+    # The policy's label is never a feature, even if the server names another label holder.
+    return read_rows(seat.data, seat.id or DEFAULT_ID, seat.policy.label)
 
 
 async def open_shared(link: Link, own: Rows, *, holdout: bool = True) -> SharedRows:

@@ -1,4 +1,6 @@
 import pytest
+from support_boost import write_tables
+from support_tables import two_views
 
 from fedguild.clients.transfer_app import TransferMember, transfer_app
 from fedguild.errors import FedguildError
@@ -11,8 +13,6 @@ from fedguild.runtime.local_grid import LocalGrid
 from fedguild.runtime.policy import Policy
 from fedguild.strategies.plugin import Ledger
 from fedguild.strategies.transfer import FederatedTransfer
-from support_boost import write_tables
-from support_tables import two_views
 
 SOURCE, TARGET, LABELS = two_views(rows=500, shared=30)
 LEAK = ("few-shared-rows",)

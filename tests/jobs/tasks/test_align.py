@@ -6,14 +6,17 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from support_tables import Wiretap, write_job
 
 from fedguild import wire
+from fedguild.clients.align import read_own
+from fedguild.clients.seat import Seat
 from fedguild.crypto.psi import fingerprint
 from fedguild.errors import FedguildError, InputError
 from fedguild.jobs.runner import run_job
 from fedguild.messages.align import BlindedIds, Matches
 from fedguild.runtime.link import Link
-from support_tables import Wiretap, write_job
+from fedguild.runtime.policy import Policy
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "align"
 
@@ -64,6 +67,13 @@ def test_four_members_learn_the_common_ids_and_nobody_sees_another(tmp_path, mon
     assert b"person" not in at_server + between_members
     assert [key for key in people(61) if fingerprint(key) in between_members] == people(10, 30)
     assert not any(fingerprint(key) in at_server for key in people(61))
+
+
+def test_a_members_label_is_no_feature_whoever_the_server_names_as_label_holder(tmp_path):
+    (tmp_path / "bank.csv").write_text("id,age,y\n1,30,yes\n2,40,no\n")
+    policy = Policy("bank", label="y")
+    seat = Seat(policy, tmp_path / "bank.csv", tmp_path, ("bank", "shop"), "shop", None)
+    assert read_own(seat).features.names == ("age",)
 
 
 def test_count_only_gives_the_number_and_no_id(tmp_path):

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.linear_model import LogisticRegression
+from support_tables import CLASSES, Wiretap, two_views, write_job
 
 from fedguild import wire
 from fedguild.data.shared_rows import read_rows, share_in_clear
@@ -19,7 +20,6 @@ from fedguild.models import transfer_encoder
 from fedguild.models.quiet_tensorflow import keras
 from fedguild.models.transfer import Source, Target, transfer_in_clear
 from fedguild.runtime.link import Link
-from support_tables import CLASSES, Wiretap, two_views, write_job
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "transfer"
 SOURCE, TARGET, LABELS = two_views(rows=500, shared=30)
