@@ -52,6 +52,12 @@ holdout = true       # false: train on all rows, with no metrics or performance 
 """
 
 
+_COORDINATOR_NOTE = (
+    "The server held the key: had it colluded with the partner whose name sorts last, the two "
+    "could have read the other members' data."
+)
+
+
 def regression_task(name: str, summary: str) -> Task[RegressionOptions]:
     roles = partial(label_holder, task=name), partial(partner, task=name)
     return Task(
@@ -66,6 +72,8 @@ def regression_task(name: str, summary: str) -> Task[RegressionOptions]:
 
 def relay(holder: Role[Options], other: Role[Options], options: Options) -> Relay[Options]:
     async def member(link: Link, seat: Seat[Options]) -> Findings:
+        if options.coordinator:
+            seat.require("coordinator", _COORDINATOR_NOTE)
         return await (holder if seat.name == seat.label_holder else other)(link, seat)
 
     async def coordinator(link: Link, job: Job[Options]) -> None:

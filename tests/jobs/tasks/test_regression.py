@@ -56,6 +56,7 @@ def test_linear_matches_pooled_ridge_and_noise_earns_nothing(tmp_path, coordinat
     assert summary.metrics["rmse"] == pytest.approx(rmse, rel=1e-4)
     assert rmse == pytest.approx(summary.baselines["pooled"]["rmse"], rel=1e-3)
     assert summary.baselines["alone"]["rmse"] > 1.3 * rmse
+    assert sum("server held the key" in note for note in summary.notes) == coordinator
     shares = summary.contributions
     assert shares["junk"] == pytest.approx(0.2 / 3, abs=1e-3)  # the equal base share, and no more
     assert min(shares["bank"], shares["shop"]) > 0.25
