@@ -6,9 +6,15 @@ from pathlib import Path
 from fedguild import files
 from fedguild.data.output import write_csv
 from fedguild.data.text import chat_lines
+from fedguild.errors import InputError
+from fedguild.jobs.run_folder import STATE_FOLDER
+from fedguild.jobs.runner import run_job
+from fedguild.jobs.summary import Summary
+from fedguild.runtime.display import Display
 
 MEMBERS = ("north", "south", "east", "west", "centre")
 SCRAMBLED = "scrambled"
+JOB_FILE = Path("job/job.toml")
 
 _PUBLIC_EVERY, _PUBLIC_LINES_EACH = 12, 50
 _SCRAMBLED_USERS = 12
@@ -29,6 +35,15 @@ words = 500
 embedding = 16
 units = 32
 """
+
+
+def run_demo(out: Path, display: Display) -> Summary:
+    """Run the job in `out`, and keep its files there so that it can be changed and run again."""
+    if out.exists() and (out.is_file() or any(out.iterdir())):
+        raise InputError(f"{out} is not empty: choose another --out")
+    display.progress("Sharing out the chat between the members")
+    (out / STATE_FOLDER).mkdir(parents=True)  # marks the folder, job and all, as a run's
+    return run_job(write_demo_job(out / JOB_FILE.parent), out, display=display)
 
 
 def write_demo_job(folder: Path) -> Path:
@@ -55,5 +70,5 @@ def write_demo_job(folder: Path) -> Path:
             dict(zip(("user", "text"), zip(*rows, strict=True), strict=True)),
         )
     members = "".join(f'\n[[members]]\nname = "{name}"\ndata = "{name}.csv"\n' for name in held)
-    files.write_bytes(folder / "job.toml", _JOB.format(members=members).encode())
-    return folder / "job.toml"
+    files.write_bytes(folder / JOB_FILE.name, _JOB.format(members=members).encode())
+    return folder / JOB_FILE.name

@@ -47,7 +47,7 @@ def checked(weights: Weights, vocabulary: Vocabulary) -> Weights:
     if "projection" in weights and weights["projection"].ndim == 2:
         units, embedding = weights["projection"].shape
         shapes = _shapes(len(vocabulary.words), embedding, units)
-        if found == {name: (shape, np.float32) for name, shape in shapes.items()}:
+        if found == {name: (shape, np.dtype(np.float32)) for name, shape in shapes.items()}:
             return weights
     raise ProtocolError("the model is not a keyboard model for this vocabulary")
 

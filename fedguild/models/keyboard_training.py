@@ -7,7 +7,7 @@ import numpy as np
 from fedguild.models.flat import shifted, sizes_of
 from fedguild.models.keyboard import Weights
 from fedguild.models.keyboard_network import Network
-from fedguild.models.keyboard_rows import ROW_WORDS, shuffled_batch
+from fedguild.models.keyboard_rows import ROW_WORDS, Line, pack, shuffled_batch
 from fedguild.models.optimisers import Moments, Optimiser
 from fedguild.wire import Array
 
@@ -37,6 +37,26 @@ def mean_gradient(weights: Weights, rows: Array, count: int, number: int) -> Arr
     """The gradient of the loss for each word, on batch `number` of `count` rows."""
     batch = shuffled_batch(rows, count, number)
     return Network(weights).gradient(batch) / np.float32(len(batch) * ROW_WORDS)
+
+
+class ScoringGradient:
+    """The gradient of the loss on public lines, less what scrambled words would also achieve.
+
+    Nonsense makes a model less sure of itself, which often lowers its loss and teaches it nothing.
+    So the part along the gradient of the same lines with their words shuffled does not count.
+    """
+
+    def __init__(self, lines: Sequence[Line], start: int, most_words: int) -> None:
+        generator = np.random.default_rng(0)
+        self._rows = pack(lines, start)
+        self._scrambled = pack([generator.permutation(line).tolist() for line in lines], start)
+        self._count = min(most_words // ROW_WORDS, (len(self._rows) + 1) // 2)
+
+    def __call__(self, weights: Weights, round_number: int) -> Array:
+        real = mean_gradient(weights, self._rows, self._count, round_number)
+        nonsense = mean_gradient(weights, self._scrambled, self._count, round_number)
+        overlap = max(0.0, float(real @ nonsense)) / max(float(nonsense @ nonsense), 1e-30)
+        return real - overlap * nonsense
 
 
 def user_directions(weights: Weights, rows_by_user: Sequence[Array]) -> Iterator[Array]:

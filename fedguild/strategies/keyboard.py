@@ -14,9 +14,9 @@ from fedguild.messages.keyboard import CENSUS_SHARE, EXAM_SHARE, Census, Exam, K
 from fedguild.models.flat import sizes_of
 from fedguild.models.keyboard import OUTCOMES, Keyboard, Recall, Weights, initial_weights
 from fedguild.models.keyboard_network import Network
-from fedguild.models.keyboard_rows import ROW_WORDS, Line, pack
+from fedguild.models.keyboard_rows import Line, pack
 from fedguild.models.keyboard_text import split_public, word_counts
-from fedguild.models.keyboard_training import adam, mean_gradient, noisy_descent, pretrain
+from fedguild.models.keyboard_training import ScoringGradient, adam, noisy_descent, pretrain
 from fedguild.strategies.course import Course, Validation
 from fedguild.strategies.guild import Guild
 from fedguild.wire import Array
@@ -112,17 +112,13 @@ def _examine(guild: Guild, keyboard: Keyboard) -> _Marks | None:
 
 def _validated(course: Course, start: Start) -> Course:
     """The course with held-out public lines to watch each round and score the members on."""
-    words = max(1000, _VALIDATION_WORK // sum(sizes_of(course.model)))
-    rows = pack(start.held_out, start.keyboard.vocabulary.start)
-    batch_rows = min(words // ROW_WORDS, (len(rows) + 1) // 2)
+    words = max(512, _VALIDATION_WORK // sum(sizes_of(course.model)))
+    gradient = ScoringGradient(start.held_out, start.keyboard.vocabulary.start, words)
 
     def validate(weights: Weights) -> Validation:
         outcomes, losses = Network(weights).measure(start.held_out)
         loss = losses.sum() / max(1, outcomes[:, :-1].sum())
         return Validation(float(loss), Recall.of(outcomes.sum(0)).top1, "top-1 recall")
 
-    def gradient(weights: Weights, round_number: int) -> Array:
-        return mean_gradient(weights, rows, batch_rows, round_number)
-
-    every = -(-len(rows) * ROW_WORDS // words)
+    every = -(-sum(map(len, start.held_out)) // words)
     return replace(course, validate=validate, validate_every=every, gradient=gradient)

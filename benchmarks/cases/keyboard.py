@@ -1,0 +1,86 @@
+"""Keyboard rounds in which each of 100 users gives an update of its own."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import tomli_w
+from case import Case, DisagreementError, Setting, Side
+
+from fedguild.data.output import write_csv
+from fedguild.data.text import chat_lines
+from fedguild.models.keyboard_rows import pack_shuffled
+from fedguild.models.keyboard_text import split_user
+from fedguild.models.vocabulary import commonest_words, split_words
+
+MEMBERS, USERS = 4, 100
+MOST_WORDS = 256  # a user's batch, so that both sides train on all lines in every round
+
+
+def prepare(
+    words: int, embedding: int, units: int, rounds: tuple[int, int], setting: Setting
+) -> str:
+    from fedguild.jobs.registry import read_job
+    from fedguild.strategies.keyboard import prepare as prepare_start
+
+    folder, count = setting.folder, rounds[0] if setting.quick else rounds[1]
+    senders = [[split_words(line) for line in lines] for lines in chat_lines().values()]
+    vocabulary = commonest_words((line for lines in senders for line in lines), words)
+    (folder / "public.txt").write_text("\n".join(vocabulary.words))
+    users = []
+    for lines in senders:
+        fitting = np.searchsorted(np.cumsum([len(line) for line in lines]), MOST_WORDS)
+        if kept := [" ".join(line) for line in lines[:fitting] if line]:
+            users.append(kept)
+    for member in range(MEMBERS):
+        rows = [(user, line) for user in range(member, USERS, MEMBERS) for line in users[user]]
+        columns = dict(zip(("user", "text"), zip(*rows, strict=True), strict=True))
+        write_csv(folder / f"{member}.csv", columns)
+    # Steps are tiny, so that fedguild's noise does not lead it to other gradients than the peer's.
+    model = {"words": words, "embedding": embedding, "units": units, "learning_rate": 0.001}
+    job = {
+        "task": "keyboard",
+        "rounds": count,
+        "public": "public.txt",
+        "members": [{"name": f"m{member}", "data": f"{member}.csv"} for member in range(MEMBERS)],
+        "privacy": {"epsilon": 100},
+        "model": model | {"pretrain": False},
+    }
+    (folder / "job.toml").write_text(tomli_w.dumps(job))
+
+    options = read_job(folder / "job.toml").options
+    start = prepare_start(folder / "public.txt", options, private=True).keyboard
+    np.savez(folder / "start.npz", **start.weights)
+    training = [split_user(lines, start.vocabulary).training for lines in users[:USERS]]
+    np.savez(
+        folder / "users.npz", *(pack_shuffled(own, start.vocabulary.start) for own in training)
+    )
+    size = sum(array.size for array in start.weights.values())
+    return f"{count} rounds of {USERS} users, {size:,} weights"
+
+
+def check(folder: Path, ours: str, _result: str) -> str:
+    """fedguild's step has noise in it, so it is compared along the peer's step."""
+    if not (folder / "keras.npy").exists():
+        return "no peer to compare with"
+    step, peers = np.load(folder / ours), np.load(folder / "keras.npy")
+    ratio = float(step @ peers / (peers @ peers))
+    if abs(ratio - 1) > 0.1:
+        raise DisagreementError(f"fedguild moves {ratio:.2f} times as far along the peer's step")
+    return f"steps agree within {abs(ratio - 1):.1%}"
+
+
+CASES = [
+    Case(
+        name=name,
+        title=title,
+        prepare=partial(prepare, *settings),
+        ours=Side("fedguild", "keyboard_fedguild.py"),
+        peers=(Side("Flower, Keras fit for each user", "keyboard_keras_fit.py"),),
+        check=check,
+    )
+    for name, title, settings in [
+        ("keyboard", "Keyboard rounds, full size", (10_000, 96, 670, (3, 5))),
+        ("keyboard-small", "Keyboard rounds, small model", (2000, 24, 64, (3, 10))),
+    ]
+]

@@ -1,0 +1,57 @@
+"""The demo command: the main job from raw text to money paid out."""
+
+import shlex
+from itertools import count
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+_PROMPTS = ("how are", "what is your", "i want to", "i don't")
+
+
+def demo(
+    out: Annotated[
+        Path | None, typer.Option(metavar="RUN", help="A new folder; runs/demo by default.")
+    ] = None,
+) -> None:
+    """Train a private keyboard on real chat, and share a payment for it. Needs no set-up."""
+    from fedguild.cli import ledger
+    from fedguild.cli.console import live_display, print_summary, print_table, stdout
+    from fedguild.cli.report import print_contributions
+    from fedguild.jobs.demo import JOB_FILE, MEMBERS, SCRAMBLED, run_demo
+    from fedguild.jobs.tasks.keyboard import load_keyboard
+
+    out = out or _unused(Path("runs/demo"))
+    with live_display() as display:
+        summary = run_demo(out, display)
+    print_summary(summary, out, contributions=False)
+
+    keyboard = load_keyboard(out)
+    stdout.print()
+    print_table(
+        ["typed", "first", "second", "third"],
+        [[prompt, *keyboard.suggest(prompt)] for prompt in _PROMPTS],
+    )
+
+    stdout.print(f"\nA buyer pays for the model in test ether. {SCRAMBLED!r} shuffled its words.")
+    ledger.deposit(str(out), "10")
+    ledger.claim(str(out), member=MEMBERS[0])
+    stdout.print()
+    print_contributions(out, page=out / "report.html")
+
+    run = shlex.quote(str(out))
+    stdout.print(
+        f"\nOpen {out / 'report.html'} for the charts. Then try:\n"
+        f'  fedguild suggest {run} "where are you"\n'
+        f"  fedguild ledger claim {run} --member {MEMBERS[1]}\n"
+        f"  fedguild ledger verify {run}\n"
+        f"  fedguild export {run}\n"
+        f"  fedguild init keyboard    # for your own text; this job is {out / JOB_FILE}",
+        soft_wrap=True,
+    )
+
+
+def _unused(folder: Path) -> Path:
+    numbered = (Path(f"{folder}-{number}") for number in count(2))
+    return next(path for path in numbered if not path.exists()) if folder.exists() else folder

@@ -1,0 +1,60 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from ai_edge_litert.interpreter import Interpreter
+from support_keyboard import random_keyboard
+
+from fedguild import files
+from fedguild.cli.keyboard import export, suggest
+from fedguild.errors import InputError
+from fedguild.messages.rounds import MODEL_FILE, Lesson
+from fedguild.models.quiet_tensorflow import keras
+from fedguild.wire import Tagged
+
+
+def save_run(folder, keyboard):
+    files.store(folder / MODEL_FILE, Lesson(2, keyboard.weights, Tagged.of(keyboard.vocabulary)))
+
+
+def test_suggest_prints_three_words_in_a_new_process_without_tensorflow(tmp_path):
+    keyboard = random_keyboard()
+    save_run(tmp_path, keyboard)
+    program = (
+        "import sys; sys.modules['tensorflow'] = None; from fedguild.cli.main import main; main()"
+    )
+    command = [sys.executable, "-c", program, "suggest", tmp_path, "w1 w2"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    best = np.argsort(keyboard.next_word_logits("w1 w2"))[::-1][:3]
+    assert (done.stdout.split(), done.stderr) == ([f"w{word}" for word in best], "")
+
+
+def test_another_folder_is_refused(tmp_path):
+    with pytest.raises(InputError, match="not the folder of a finished keyboard run"):
+        suggest(tmp_path)
+    files.store(tmp_path / MODEL_FILE, Lesson(2, {}, Tagged("Features", b"")))
+    with pytest.raises(InputError, match="not a keyboard run"):
+        suggest(tmp_path)
+
+
+def test_the_full_size_model_exports_within_1_5_mb_and_predicts_alike(tmp_path, capfd):
+    keyboard = random_keyboard(10_000, 96, 670)
+    for name in ("gate_kernel", "projection"):
+        keyboard.weights[name] /= 5
+    save_run(tmp_path, keyboard)
+    export(tmp_path)
+    assert capfd.readouterr().err == ""
+    folder = tmp_path / "export"
+    assert (folder / "keyboard.tflite").stat().st_size <= 1_500_000
+
+    words = (folder / "vocabulary.txt").read_text().split()
+    model = keras.saving.load_model(folder / "keyboard.keras")
+    runner = Interpreter(model_path=str(folder / "keyboard.tflite")).get_signature_runner()
+    expected = keyboard.next_word_logits("w7 strange w9999")
+    for step, tolerance in [(lambda **inputs: model(inputs), 1e-4), (runner, 0.15)]:
+        output, cell = np.zeros((1, 96), np.float32), np.zeros((1, 670), np.float32)
+        for word in ("<start>", "w7", "<unknown>", "w9999"):
+            result = step(word=np.array([words.index(word)], np.int32), output=output, cell=cell)
+            output, cell = np.array(result["next_output"]), np.array(result["next_cell"])
+        np.testing.assert_allclose(result["logits"][0], expected, atol=tolerance * expected.std())
