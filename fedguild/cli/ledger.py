@@ -68,7 +68,7 @@ def deploy(
     if account is not None:
         table["account"] = str(account.resolve())
     typer.echo("Deployed. Put this in each job file:", err=True)
-    typer.echo(tomli_w.dumps({"ledger": table}), nl=False)
+    typer.echo("\n" + tomli_w.dumps({"ledger": table}), nl=False)
 
 
 @app.command()
@@ -212,7 +212,7 @@ def flush(run: Path, url: Url = None) -> None:
 
     book = Book(run, url)
     book.flush()
-    typer.echo(f"All {book.count()} rounds are on the chain")
+    typer.echo(f"The chain has every round, up to round {book.count()}")
 
 
 @app.command()

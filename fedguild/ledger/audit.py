@@ -43,7 +43,7 @@ def audit_chain(history: History, run: Run) -> Iterator[str]:
     if history.guild.head(run.key, history.block)[1] != previous:
         raise MismatchError("the latest round in the logs is not the one that the contract holds")
     yield f"run 0x{run.key.hex()[:16]} in {terms.domain.contract} on chain {terms.domain.chain_id}"
-    yield f"chain: {len(run.rounds)} rounds linked, signed by a quorum and shared by the rule"
+    yield f"chain: linked, signed by a quorum and shared by the rule up to round {len(run.rounds)}"
 
 
 def audit_run(folder: Path, url: str | None = None) -> Iterator[str]:

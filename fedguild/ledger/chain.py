@@ -101,11 +101,14 @@ class Chain:
         eth, sender = self.web3.eth, Web3.to_checksum_address(account.address)
         fields: dict[str, Any] = {"data": data, "value": value} | ({"to": to} if to else {})
         with account.lock(), self.asking():
+            fees = self._fees()
+            if any(fees.values()) and not eth.get_balance(sender):
+                raise ChainError(f"{sender} has no ether on {self.label}: send it some for gas")
             fields |= {
                 "gas": eth.estimate_gas(cast(TxParams, {"from": sender, **fields})) * 5 // 4,
                 "nonce": eth.get_transaction_count(sender),
                 "chainId": self.id,
-                **self._fees(),
+                **fees,
             }
             signed = eth_account.Account.sign_transaction(fields, account.key)
             sent = eth.send_raw_transaction(signed.raw_transaction)

@@ -81,7 +81,7 @@ def read_statement(
     span = span or range(1, len(run.rounds) + 1)
     recorded = run.rounds[: span.stop - 1]
     if len(recorded) < span.start:
-        raise InputError(f"the chain holds {len(run.rounds)} rounds of this run")
+        raise InputError(f"round {span.start} is not on the chain, which has {len(run.rounds)}")
     deposits = [paid for paid in history.deposits if paid.run == run.key and paid.index in span]
     members = [history.member(name) for name in dict.fromkeys(names)] or _involved(history, run)
     shown = {member.name for member in members}

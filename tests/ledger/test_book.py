@@ -8,6 +8,7 @@ import pytest
 from support_ledger import Consortium
 
 from fedguild.errors import InputError, ProtocolError, RefusalError
+from fedguild.ledger.accounts import create_account
 from fedguild.ledger.audit import audit_run
 from fedguild.ledger.book import Book
 from fedguild.ledger.chain import ChainError
@@ -72,6 +73,13 @@ def test_two_writers_at_once_and_a_retry_record_each_round_once(trio):
         list(pool.map(Book.flush, writers))
     Book(trio.folder).flush()
     assert [r.entry.index for r in trio.history().runs[trio.key].rounds] == [1, 2, 3, 4, 5, 6]
+
+
+def test_an_account_without_ether_for_gas_is_named(tmp_path, anvil):
+    address = create_account(tmp_path / "payer")
+    settings = LedgerSettings(anvil, account=str(tmp_path / "payer"))
+    with pytest.raises(ChainError, match=f"{address} has no ether"):
+        Book.open(tmp_path / "run", settings, b"id", "boost", {"ant": address})
 
 
 def test_the_price_of_gas_does_not_creep_up_on_a_quiet_chain(tmp_path, anvil):

@@ -135,7 +135,7 @@ def test_one_contract_from_deployment_through_changes_of_its_roster(tmp_path):
 
 
 def test_bad_input_names_its_cause(local, tmp_path):
-    with pytest.raises(InputError, match="holds 0 rounds"):
+    with pytest.raises(InputError, match="round 1 is not on the chain"):
         fedguild("report", local.folder)
     local.play()
     for words, reason in [
@@ -144,7 +144,7 @@ def test_bad_input_names_its_cause(local, tmp_path):
         (["report", local.guild.address, "--url", "ws://127.0.0.1"], "starts with http"),
         (["report", local.folder, "--member", "ants"], "did you mean 'ant'"),
         (["report", local.folder, "--rounds", "3-1"], "rounds count from 1"),
-        (["report", local.folder, "--rounds", "2"], "holds 1 rounds"),
+        (["report", local.folder, "--rounds", "2"], "round 2 is not on the chain"),
         (["ledger", "claim", local.folder], "say who acts"),
         (["ledger", "claim", local.folder, "--account", local.payer.home], "has no seat"),
         (["ledger", "deposit", local.folder, "0"], "more than zero"),
