@@ -28,7 +28,7 @@ SOURCE, TARGET, LABELS = two_views(rows=500, shared=30)
 @pytest.fixture(scope="module", autouse=True)
 def short_training():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(transfer_encoder, "_FEWEST_STEPS", 120)
+        patch.setattr(transfer_encoder, "_FEWEST_STEPS", 250)
         yield
 
 
