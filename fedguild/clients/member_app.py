@@ -7,7 +7,7 @@ from typing import Any
 from flwr.app import Context, Error, Message
 from flwr.clientapp import ClientApp
 
-from fedguild import wire
+from fedguild import files, wire
 from fedguild.clients.node import Node, Steps
 from fedguild.clients.relay import RelayMember
 from fedguild.clients.rows import RowMember
@@ -15,7 +15,7 @@ from fedguild.clients.seat import Seat
 from fedguild.errors import InputError, RefusalError
 from fedguild.messages.relay import Checkpoints
 from fedguild.messages.rounds import Facts
-from fedguild.messages.session import Assignment
+from fedguild.messages.session import ASSIGNMENT_FILE, Assignment
 from fedguild.runtime.parcel import RECORD_KEY
 
 Member = RelayMember | RowMember
@@ -48,6 +48,7 @@ class MemberApp(ClientApp):
             raise RefusalError("already has a job in this session")
         node.state.put(assignment)
         member = self._member(node)
+        files.store(node.folder / ASSIGNMENT_FILE, assignment)
         if isinstance(member, RelayMember):
             return Checkpoints(tuple(member.seat.saved_steps()))
         facts = member.learner.facts()

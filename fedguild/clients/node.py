@@ -28,7 +28,10 @@ Steps = Mapping[type, Callable[["Node", Any], object]]
 
 @dataclass(frozen=True)
 class Session:
+    """`terms` is the hash of the greeting. Cards are signed with it, so all got the same job."""
+
     run: bytes
+    terms: bytes
     budget: Budget | None
     identity: Identity
     peers: dict[str, PublicIdentity]
@@ -126,13 +129,14 @@ def _greet(node: Node, hello: Hello) -> Card:
     policy, identity = node.policy, Identity()
     if policy.budget and hello.budget is None:
         raise RefusalError("has a privacy budget, so it joins only runs with differential privacy")
-    node.state = Parcel(Session(hello.run, hello.budget, identity, {}))
+    terms = node.received.digest()
+    node.state = Parcel(Session(hello.run, terms, hello.budget, identity, {}))
     card = Card(policy.name, identity.public, smallest_cohort=policy.smallest_cohort)
     if node.home is None:
         return card
     return replace(
         card,
-        signature=node.home.identity.sign("card", hello.run, card.name, card.keys),
+        signature=node.home.identity.sign("card", terms, card.name, card.keys),
         account=node.home.roster[card.name].account,
         gives_scores=policy.allows(SCORES_LEAK),
     )
@@ -148,6 +152,8 @@ def _meet(node: Node, introductions: Introductions) -> None:
         unchecked = card.name != COORDINATOR and session.peers.get(card.name) != card.keys
         if node.home and unchecked:
             entry = node.home.roster[card.name]
-            if not entry.signed(card.signature, "card", session.run, card.name, card.keys):
-                raise RefusalError(f"the keys given for {card.name!r} are not signed by it")
+            if not entry.signed(card.signature, "card", session.terms, card.name, card.keys):
+                raise RefusalError(
+                    f"the keys given for {card.name!r} are not signed by it for this job"
+                )
     node.state.put(replace(session, peers=peers))

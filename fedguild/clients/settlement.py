@@ -10,6 +10,7 @@ import numpy as np
 
 from fedguild.clients.budget import private_score
 from fedguild.clients.node import Node, Steps
+from fedguild.clients.summing import Contributed
 from fedguild.errors import RefusalError
 from fedguild.ledger.records import WHOLE, Domain, Pin
 from fedguild.ledger.scores import earned
@@ -58,6 +59,9 @@ def sign_scored_round(node: Node, settle: Settle) -> Signature:
             raise RefusalError(f"refuses to sign: the score of {name} is not signed by it")
     if outcome.scores != {name: earned(s.value, s.noise) for name, s in settle.scores.items()}:
         raise RefusalError("refuses to sign: the round's scores are not those that members gave")
+    contributed = index in (node.state.find(Contributed) or Contributed()).rounds
+    if contributed and outcome.participants and node.policy.name not in outcome.participants:
+        raise RefusalError("refuses to sign: it sent an update and is not listed")
     scored = node.state.find(_Scored) == _Scored(index)
     if scored and not outcome.flagged and node.policy.name not in outcome.scores:
         raise RefusalError("refuses to sign: its own score is left out")

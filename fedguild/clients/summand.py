@@ -3,7 +3,7 @@
 import math
 import secrets
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -67,6 +67,9 @@ def summand(node: Node, ask: Ask, source: Source, plan: Plan) -> Summand:
         answer = weighted_answer(ask, key, subject.answer(users, False), max_weight)
         if not ask.wide:
             node.state.put(answer)
+    if ask.exponents is None and not ask.wide:
+        # Only the scale is asked for; the metrics go with the update.
+        answer = replace(answer, metrics={})
     shapes = {name: metric.shape for name, metric in answer.metrics.items()}
     return Summand(subject.hash, _scaled_values(ask, answer, len(plan.cohort)), shapes)
 
@@ -76,7 +79,7 @@ def _scaled_values(ask: Ask, answer: Answer, summands: int) -> Array:
     parts = split(answer.vector, sizes)
     peaks = [float(max(part.max(initial=0), -part.min(initial=0))) for part in parts]
     metrics = np.concatenate([np.zeros(0), *(metric.ravel() for metric in answer.metrics.values())])
-    finite = np.isfinite(metrics)
+    finite = np.abs(metrics) < fixed_point.WIDE_LIMIT
     scalars = np.array([answer.weight, norm_of(answer.vector), *peaks])
     head = [scalars, np.where(finite, metrics, 0), ~finite]
     if ask.wide:
@@ -98,7 +101,7 @@ def _private_values(
     size = sum(ask.sent_sizes)
     tree_secret = _tree_secret(node, mechanism, size, plan) if mechanism.tree_step else b""
     charge(node, mechanism.cost())
-    users = mechanism.select(subject.users)
+    users = mechanism.select(subject.users, tree_secret)
     batches = (checked_rows(batch, ask) for batch in subject.answer(users, True))
     if ask.thinning:
         kept = ask.thinning.kept(sum(ask.sizes))

@@ -35,6 +35,13 @@ class CurrentSum:
     layout: Layout | None = None
 
 
+@dataclass(frozen=True)
+class Contributed:
+    """The last rounds in which this member sent an update."""
+
+    rounds: tuple[int, ...] = ()
+
+
 def sum_steps(source: Source) -> Steps:
     """The next sum's Prepare comes with this sum's Reveal, so it is handled last."""
     return {
@@ -70,6 +77,9 @@ def _protect(node: Node, request: Protect, source: Source) -> Parcel:
         party, current.plan, layout, request.briefing, answer.values, current.memory
     )
     node.state.put(replace(current, memory=memory, layout=layout))
+    if ask.round > 0 and not ask.wide:
+        earlier = node.state.find(Contributed) or Contributed()
+        node.state.put(Contributed((*(n for n in earlier.rounds if n == ask.round - 1), ask.round)))
     signature = party.identity.sign("pledge", current.plan.context, layout)
     return Parcel(Protected(protected), Pledge(layout, answer.metrics, signature))
 

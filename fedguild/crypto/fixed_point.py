@@ -14,6 +14,7 @@ from fedguild.wire import Array
 
 # Wide numbers lie within ±2**192, in steps of 2**-192 or finer.
 _WIDE_RANGE_BITS = 192
+WIDE_LIMIT = 2.0**_WIDE_RANGE_BITS
 _BLOCK = 2**15
 
 
@@ -25,8 +26,8 @@ def wide_units(bits: int, summands: int) -> Array:
 
 
 def spread(values: Array, units: Array) -> Array:
-    if not np.all(np.abs(values) < 2.0**_WIDE_RANGE_BITS):
-        raise RefusalError("a weight, metric or update is too large to be summed (over 6e57)")
+    if not np.all(np.abs(values) < WIDE_LIMIT):
+        raise RefusalError("its weight or update is too large to be summed (over 6e57)")
     rest = values.astype(np.float64)
     limbs = np.empty((len(units), len(values)), np.int64)
     for index, unit in enumerate(units):

@@ -4,11 +4,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from fedguild import files
 from fedguild.errors import InputError
 from fedguild.jobs.registry import load_task
 from fedguild.jobs.scoring.batch import predict_run
 from fedguild.jobs.scoring.local import is_split
 from fedguild.jobs.summary import Summary
+from fedguild.messages.session import ASSIGNMENT_FILE, Assignment
 
 
 def predict_with_run(
@@ -17,7 +19,9 @@ def predict_with_run(
     if is_split(run):
         table: Mapping[str, Any] = predict_run(run, data, partners, skip_unmatched)
         return table
-    name = Summary.load(run).task
+    # A member's own folder for a run has no summary.
+    own = run / ASSIGNMENT_FILE
+    name = files.load(own, Assignment).task if own.exists() else Summary.load(run).task
     predict = load_task(name).predict
     if predict is None:
         hint = ": use `fedguild suggest`" if name == "keyboard" else ""

@@ -8,6 +8,7 @@ from fedguild.privacy.settings import Budget
 COORDINATOR = "coordinator"
 MAX_MEMBERS = 1000
 RUN_ID_BYTES = 32
+ASSIGNMENT_FILE = "assignment.msgpack"
 
 
 @dataclass(frozen=True)

@@ -121,6 +121,14 @@ class Pledge:
     metrics: dict[str, tuple[int, ...]]
     signature: bytes
 
+    def __post_init__(self) -> None:
+        shapes = self.metrics.values()
+        if (
+            any(n < 0 for shape in shapes for n in shape)
+            or sum(map(math.prod, shapes)) > MAX_METRIC_VALUES
+        ):
+            raise ValueError(f"metrics hold 0 to {MAX_METRIC_VALUES:,} values")
+
 
 @dataclass(frozen=True)
 class Reveal:

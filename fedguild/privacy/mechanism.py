@@ -5,19 +5,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedguild.crypto.randomness import Stream
+from fedguild.crypto.randomness import Stream, derive_key
 from fedguild.privacy.accounting import Release
 from fedguild.privacy.clipping import ClippedSum
 from fedguild.privacy.noise import discrete_gaussian, tree_noise, tree_sensitivity_squared
+from fedguild.privacy.settings import LEAST_CLIP, MOST_CLIP
 from fedguild.wire import Array
 
-# After the update come two values: the count of users, and the balance of unclipped to clipped.
+# After the update come two values: the count of users, and of those who were clipped.
 EXTRA_VALUES = 2
 
 
 @dataclass(frozen=True)
 class Mechanism:
-    """One private sum. Each user adds (clipped update / clip, count_weight, ±quantile_weight).
+    """One private sum. Each user adds (clipped update / clip, count_weight, quantile_weight if
+    it was clipped).
 
     `tree_step` counts DP-FTRL's steps from 1; without it users are sampled and noise is fresh.
     """
@@ -33,11 +35,12 @@ class Mechanism:
     def __post_init__(self) -> None:
         if not (
             0 < self.noise_multiplier < 1e6
-            and 0 < self.clip < math.inf
+            and LEAST_CLIP / 8 <= self.clip <= MOST_CLIP
             and 1e-4 <= self.sample_rate <= 1
             and 1 <= self.members_per_user <= 1000
             and 0 <= self.count_weight <= 1
             and 0 <= self.quantile_weight <= 1
+            and (self.tree_step is None or 1 <= self.tree_step <= 2**20)
         ):
             raise ValueError("the privacy mechanism is out of range")
 
@@ -58,10 +61,12 @@ class Mechanism:
         added -= tree_sensitivity_squared(self.tree_step - 1, separation)
         return (Release(self.noise_multiplier / math.sqrt(added)),) if added else ()
 
-    def select(self, users: int) -> Array:
+    def select(self, users: int, tree_secret: bytes = b"") -> Array:
         """The users who take part, drawn in secret, or under DP-FTRL those whose turn it is."""
         if self.tree_step is not None:
-            return np.arange((self.tree_step - 1) % self.separation, users, self.separation)
+            # Turns are drawn independently, so that no user's turn depends on who else is there.
+            turns = Stream(derive_key(tree_secret, "turns")).integers(users) % self.separation
+            return np.flatnonzero(turns == self.tree_step % self.separation)
         return np.flatnonzero(Stream().uniform(users) <= self.sample_rate)
 
     def stddev(self, size: int) -> float:
@@ -79,7 +84,7 @@ class Mechanism:
         size = len(clipped.total)
         extras = (
             self.count_weight * clipped.users,
-            self.quantile_weight * (2 * clipped.unclipped - clipped.users),
+            self.quantile_weight * (clipped.users - clipped.unclipped),
         )
         values: Array = np.rint(np.append(clipped.total, extras) * grid_steps(size)).astype(
             np.int64

@@ -34,6 +34,9 @@ def tree_noise(stddev: float, size: int, secret: bytes, step: int) -> Array:
     Added up over the steps so far, it leaves one node of a binary tree for each set bit of `step`.
     """
 
+    if len(secret) != 32 or step < 1:
+        raise ValueError("a tree needs a secret of 32 bytes, and its steps count from 1")
+
     def node(last_step: int) -> Array:
         return discrete_gaussian(stddev, size, Stream(derive_key(secret, "node", last_step)))
 

@@ -1,8 +1,10 @@
 """What a user asks of differential privacy."""
 
-import math
 from dataclasses import dataclass
 from typing import Literal
+
+# Below this, float32 squares underflow and a norm would read as zero.
+LEAST_CLIP, MOST_CLIP = 1e-9, 1e12
 
 
 @dataclass(frozen=True)
@@ -37,8 +39,8 @@ class Privacy(Budget):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.clip is not None and not 0 < self.clip < math.inf:
-            raise ValueError(f"clip must be positive, not {self.clip}")
+        if self.clip is not None and not LEAST_CLIP <= self.clip <= MOST_CLIP:
+            raise ValueError(f"clip must be between 1e-9 and 1e12, not {self.clip}")
         if self.sample_rate is not None and not 1e-4 <= self.sample_rate <= 1:
             raise ValueError(f"sample_rate must be between 0.0001 and 1, not {self.sample_rate}")
         if self.dropouts < 0 or self.members_per_user < 1:

@@ -73,4 +73,4 @@ def checked_rows(batch: Updates, ask: Ask) -> Array:
 def norm_of(vector: Array) -> float:
     with np.errstate(over="ignore"):
         norm = float(np.linalg.norm(vector))
-    return norm if 1e-15 < norm < math.inf else float(np.linalg.norm(vector.astype(np.float64)))
+        return norm if 1e-15 < norm < math.inf else float(np.linalg.norm(vector.astype(np.float64)))

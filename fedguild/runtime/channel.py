@@ -52,7 +52,7 @@ class Channel:
             try:
                 card = reply.get(Card)
                 if self.roster and not self.roster[card.name].signed(
-                    card.signature, "card", self.run, card.name, card.keys
+                    card.signature, "card", self._greeting.digest(), card.name, card.keys
                 ):
                     raise ProtocolError(f"its keys are not those of {card.name!r} on the roster")
                 if card.name in welcomed or card.name == COORDINATOR:
@@ -140,6 +140,13 @@ class Channel:
             except ProtocolError as error:
                 reasons[name] = named(name, str(error))
         return parts, reasons
+
+    def from_all(self, replies: Mapping[str, Parcel], kind: type[T]) -> dict[str, T]:
+        """Every member's part of this kind, or an error that names those that gave none."""
+        parts, reasons = self.collect(replies, kind)
+        if reasons:
+            raise FedguildError("\n".join(reasons.values()))
+        return parts
 
     def enclose(self, part: object) -> None:
         """Send a part that needs no answer with each member's next message."""

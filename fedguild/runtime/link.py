@@ -1,14 +1,13 @@
 """A role's end of the relay. Roles are coroutines, so a protocol reads from top to bottom."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Coroutine, Generator, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Coroutine, Generator, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from fedguild import wire
 from fedguild.crypto.identity import Identity, PublicIdentity
-from fedguild.errors import ProtocolError
+from fedguild.errors import blaming
 from fedguild.messages.relay import Envelope, Mail, Progress
 from fedguild.messages.session import COORDINATOR
 
@@ -58,13 +57,7 @@ class Link:
             self._received[sender] += 1
             return wire.decode(plaintext, wire.Tagged).open(*kinds)
 
-    @contextmanager
-    def blaming(self, sender: str) -> Iterator[None]:
-        """Name the sender in a ProtocolError that is raised while checking its message."""
-        try:
-            yield
-        except ProtocolError as error:
-            raise ProtocolError(f"from {sender}: {error}") from error
+    blaming = staticmethod(blaming)
 
     def progress(self, text: str, done: int = 0, total: int = 0) -> None:
         """Tell the server's progress bar where the job is."""

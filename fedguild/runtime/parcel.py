@@ -5,6 +5,7 @@ from typing import TypeVar
 from flwr.app import Array, ArrayRecord, RecordDict
 
 from fedguild import wire
+from fedguild.crypto.randomness import digest
 from fedguild.errors import ProtocolError
 from fedguild.messages.session import Failure
 
@@ -58,6 +59,9 @@ class Parcel:
             failure = self.find(Failure)
             raise ProtocolError(failure.reason[:500] if failure else f"sent no {kind.__name__}")
         return part
+
+    def digest(self) -> bytes:
+        return digest(sorted(self.encoded.items()))
 
     def discard(self, kind: type) -> None:
         self.encoded.pop(kind.__name__, None)

@@ -15,7 +15,7 @@ import numpy as np
 
 from fedguild import files
 from fedguild.crypto.sums.scheme import MAX_BITS
-from fedguild.errors import ProtocolError
+from fedguild.errors import ProtocolError, blaming
 from fedguild.ledger.records import Outcome, SignedRound
 from fedguild.messages.rounds import (
     MODEL_FILE,
@@ -84,9 +84,11 @@ class Guild:
 
     def facts(self, kind: type[T]) -> dict[str, T]:
         """What the learner of each member that is present states in the clear."""
-        return {
-            name: reply.get(Facts).body.open(kind) for name, reply in sorted(self.greetings.items())
-        }
+        facts = {}
+        for name, stated in sorted(self.summer.channel.from_all(self.greetings, Facts).items()):
+            with blaming(name):
+                facts[name] = stated.body.open(kind)
+        return facts
 
     def share_secret(self) -> None:
         """Have one member give the others a secret that the server cannot read.
@@ -95,10 +97,7 @@ class Guild:
         """
         channel, dealer = self.summer.channel, self.members[0]
         replies = channel.exchange({dealer: Parcel(DealSecret())})
-        dealt, problems = channel.collect(replies, DealtSecret)
-        if problems:
-            raise ProtocolError(problems[dealer])
-        channel.enclose(dealt[dealer])
+        channel.enclose(channel.from_all(replies, DealtSecret)[dealer])
 
     def tally(
         self,

@@ -1,7 +1,7 @@
 """Sums under differential privacy, and the server's account of what they cost.
 
 The server learns each noisy sum, a noisy count of users and, with adaptive clipping, a noisy count
-of those not clipped. It learns no metric and no example count.
+of those clipped. It learns no metric and no example count.
 """
 
 import math
@@ -15,6 +15,7 @@ from fedguild.messages.sums import Ask
 from fedguild.privacy.accounting import Release, Spending
 from fedguild.privacy.mechanism import EXTRA_VALUES, Mechanism, grid_steps
 from fedguild.privacy.plan import PrivacyPlan
+from fedguild.privacy.settings import LEAST_CLIP, MOST_CLIP
 from fedguild.strategies.course import Total
 from fedguild.strategies.summing import DropoutError, Request, Summer
 
@@ -102,7 +103,7 @@ class PrivateTotaller:
             # The noise of all members, and of a tree's nodes, stays far inside 64 deviations.
             largest = estimates.most_users * grid_steps(size) + 64 * mechanism.stddev(size)
             ask = replace(ask, bits=max(16, min(MAX_BITS, int(largest).bit_length() + 1)))
-        total, balance = self._sum(ask, mechanism, request, 0.0)
+        total, clipped = self._sum(ask, mechanism, request, 0.0)
         gain = 1 / min(estimates.rounds + 1, _LONGEST_COUNT_MEMORY)
         count_noise = total.noise / clip / mechanism.count_weight if mechanism.count_weight else 0.0
         estimates = Estimates(
@@ -114,12 +115,9 @@ class PrivateTotaller:
             estimates.rounds + 1,
         )
         if mechanism.quantile_weight:
-            excess = min(
-                max(balance / mechanism.quantile_weight / estimates.divisor / 2, -0.5), 0.5
-            )
-            estimates = replace(
-                estimates, clip=estimates.clip * math.exp(-_CLIP_LEARNING_RATE * excess)
-            )
+            share = min(max(clipped / mechanism.quantile_weight / estimates.divisor, 0), 1)
+            adapted = estimates.clip * math.exp(_CLIP_LEARNING_RATE * (share - 0.5))
+            estimates = replace(estimates, clip=min(max(adapted, LEAST_CLIP), MOST_CLIP))
         return total, estimates
 
     def _sum(

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Coroutine, Mapping
 from typing import Any
 
-from fedguild.errors import FedguildError, ProtocolError
+from fedguild.errors import ProtocolError
 from fedguild.messages.relay import Begin, Checkpoints, Envelope, Finished, Mail
 from fedguild.messages.session import COORDINATOR
 from fedguild.runtime.channel import Channel
@@ -27,7 +27,9 @@ def relay(
 ) -> dict[str, Finished]:
     """Run the greeted members' roles to their end, from the last step that all have saved."""
     members = tuple(sorted(greetings))
-    common = set.intersection(*(set(reply.get(Checkpoints).steps) for reply in greetings.values()))
+    common = set.intersection(
+        *(set(saved.steps) for saved in channel.from_all(greetings, Checkpoints).values())
+    )
     own_role = None
     if coordinator:
         keys = {name: channel.cards[name].keys for name in members}
@@ -38,12 +40,10 @@ def relay(
     parcels = dict.fromkeys(members, Parcel(Begin(max(common, default=None))))
     while parcels:
         replies = channel.exchange(parcels)
-        outgoing, problems = channel.collect(replies, Mail)
-        if problems:
-            raise FedguildError("\n".join(problems.values()))
+        outgoing = channel.from_all(replies, Mail)
         if any(Checkpoints in reply for reply in replies.values()):
             on_checkpoint()
-        finished |= {name: r.get(Finished) for name, r in replies.items() if Finished in r}
+        finished |= channel.from_all({n: r for n, r in replies.items() if Finished in r}, Finished)
         post: defaultdict[str, list[Envelope]] = defaultdict(list)
         for name, mail in outgoing.items():
             _sort(name, mail, post, members, display)

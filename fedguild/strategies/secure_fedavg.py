@@ -111,6 +111,8 @@ class SecureFedAvg(FedAvg):
             evaluate_config,
             evaluate_fn,
         )
+        if run.failure and not run.state.round:
+            raise run.failure
         if run.ledger:
             run.ledger.close()
         return result
@@ -177,10 +179,17 @@ class _Run:
         self.trainer = Trainer(
             course, rounds, totaller, private, compression=strategy.compression, max_weight=cap
         )
+        self.failure: FedguildError | None = None
+        self.seated = set(channel.nodes.values())
         self.state = self.trainer.start(strategy.clip_norm)
 
     def answer(self, messages: list[Message]) -> list[Message]:
         originals = {message.metadata.dst_node_id: message for message in messages}
+        if self.ledger and (late := originals.keys() - self.seated):
+            log(WARNING, "left out nodes that came after the ledger opened: %s", sorted(late))
+            originals = {node: originals[node] for node in originals.keys() - late}
+        if not originals:
+            return []
         training = messages[0].metadata.message_type.startswith("train")
         content = self._train(originals) if training else self._evaluate(originals)
         return [] if content is None else [Message(content, reply_to=messages[0])]
@@ -195,6 +204,7 @@ class _Run:
             result = self.trainer.round(state, request)
         except (BudgetSpentError, TooFewMembersError) as error:
             log(WARNING, "The round is skipped: %s", error)
+            self.failure = error
             return RecordDict({key: record_of(state.model)})
         self.state, private = result.state, self.trainer.private
         log(INFO, "Opened the sum of %s members", len(result.total.members))

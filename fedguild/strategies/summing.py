@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from flwr.app import Message
 
 from fedguild import wire
-from fedguild.crypto.sums.scheme import Collector, Layout, Plan, load_scheme
-from fedguild.errors import FedguildError, ProtocolError, RefusalError
+from fedguild.crypto.sums.scheme import Collector, Plan, load_scheme
+from fedguild.errors import FedguildError, PeerError, ProtocolError, RefusalError
 from fedguild.messages.sums import (
     Ask,
     Offer,
@@ -22,6 +22,8 @@ from fedguild.messages.sums import (
 )
 from fedguild.runtime.channel import Channel, named
 from fedguild.runtime.parcel import Parcel
+
+_LONGEST_REST = 32
 
 
 class TooFewMembersError(FedguildError):
@@ -74,7 +76,9 @@ class Summer:
         self._serial = 0
         self._ahead: _Prepared | None = None
         self._calls = 0
-        self._strikes: Counter[int] = Counter()
+        self._cohort: tuple[str, ...] = ()
+        self._failures: Counter[int] = Counter()
+        self._rests: Counter[int] = Counter()
         self._resting_until: Counter[int] = Counter()
         self._reasons: dict[str, str] = {}
 
@@ -98,8 +102,9 @@ class Summer:
                 and (recalled or self._resting_until[channel.nodes[name]] < self._calls)
             ]
             # The first member holds the key, so those that have never failed come first.
-            cohort = tuple(sorted(present, key=lambda n: (self._strikes[channel.nodes[n]], n)))
+            cohort = tuple(sorted(present, key=lambda n: (self._failures[channel.nodes[n]], n)))
             if len(cohort) >= self.smallest_cohort:
+                self._cohort = cohort
                 yield cohort
             elif not recalled:
                 recalled = True
@@ -114,7 +119,8 @@ class Summer:
 
     def leave_out(self, reasons: Mapping[str, str], *, rest: bool = False) -> None:
         for name, reason in reasons.items():
-            if len(reasons) < len(self.channel.nodes):
+            # If all failed, the error that follows names them.
+            if len(reasons) < len(self._cohort):
                 self.channel.warn(f"left out {reason}")
             self._reasons[name] = reason
             self._strike(self.channel.nodes[name], rest=rest or name not in self.channel.cards)
@@ -135,14 +141,17 @@ class Summer:
         """One attempt. It raises DropoutError if it cannot open the sum."""
         channel, prepared = self.channel, self._prepared(cohort, fewest)
         serial = prepared.request.serial
-        collector = self.scheme.collector(prepared.plan, prepared.offers)
+        try:
+            collector = self.scheme.collector(prepared.plan, prepared.offers)
+        except PeerError as error:
+            raise DropoutError({error.sender: named(error.sender, error.reason)}) from error
         shared = Parcel(request.parts, ask)
         before_sending()
         replies = channel.exchange(
             {name: Parcel(shared, Protect(serial, collector.briefing(name))) for name in cohort},
             {n: request.originals[channel.nodes[n]] for n in cohort if request.originals},
         )
-        pledges, missing = self._add(collector, replies, ask.bits)
+        pledges, missing = self._add(collector, prepared.plan, replies, ask.bits)
         try:
             requests = collector.requests() if len(pledges) >= fewest else None
         except RefusalError:
@@ -160,12 +169,19 @@ class Summer:
         offers, _ = channel.collect(replies, Offer)
         if set(offers) == set(following.cohort):
             self._ahead = self._with_offers(following, offers)
-        try:
-            values = collector.finish({name: part.data for name, part in revealed.items()})
-        except RefusalError:
-            if not missing | silent:
-                raise
-            raise DropoutError(missing | silent) from None
+        while True:
+            try:
+                values = collector.finish({name: part.data for name, part in revealed.items()})
+                break
+            except PeerError as error:
+                silent[error.sender] = named(error.sender, error.reason)
+                del revealed[error.sender]
+            except RefusalError:
+                if not missing | silent:
+                    raise
+                raise DropoutError(missing | silent) from None
+        for name in set(survivors) - set(silent):
+            self._rests[channel.nodes[name]] = 0
         self.leave_out(missing)
         for name, reason in silent.items():
             channel.warn(reason)
@@ -173,21 +189,24 @@ class Summer:
         return Opened(values, survivors, pledges[survivors[0]].metrics)
 
     def _add(
-        self, collector: Collector, replies: dict[str, Parcel], bits: int
+        self, collector: Collector, plan: Plan, replies: dict[str, Parcel], bits: int
     ) -> tuple[dict[str, Pledge], dict[str, str]]:
         """Add the vectors of the members that agree on the commonest layout."""
         pledges, missing = self.channel.collect(replies, Pledge)
-        layouts: Counter[Layout] = Counter(
-            pledge.layout for pledge in pledges.values() if pledge.layout.bits == bits
-        )
-        usual = layouts.most_common(1)[0][0] if layouts else None
-        for name in list(pledges):
+        forms = {name: wire.encode((p.layout, p.metrics)) for name, p in pledges.items()}
+        votes = Counter(forms[name] for name, p in pledges.items() if p.layout.bits == bits)
+        usual = max(votes, key=votes.__getitem__, default=None)
+        for name, pledge in list(pledges.items()):
+            card = self.channel.cards.get(name)
             try:
-                if pledges[name].layout != usual:
-                    raise ProtocolError(
-                        "its model or the names of its metrics differ from the rest"
-                    )
-                collector.add(name, pledges[name].layout, replies.pop(name).get(Protected).data)
+                if forms[name] != usual:
+                    raise ProtocolError("its model, config or metric names differ from the rest")
+                if not (
+                    card
+                    and card.keys.signed(pledge.signature, "pledge", plan.context, pledge.layout)
+                ):
+                    raise ProtocolError("its vector is not signed")
+                collector.add(name, pledge.layout, replies.pop(name).get(Protected).data)
             except ProtocolError as error:
                 missing[name] = named(name, str(error))
                 del pledges[name]
@@ -227,6 +246,7 @@ class Summer:
         return list(welcomed)
 
     def _strike(self, node: int, *, rest: bool) -> None:
-        self._strikes[node] += 1
+        self._failures[node] += 1
         if rest:
-            self._resting_until[node] = self._calls + 2 ** (self._strikes[node] - 1) - 1
+            self._resting_until[node] = self._calls + self._rests[node]
+            self._rests[node] = min(2 * self._rests[node] + 1, _LONGEST_REST)

@@ -56,36 +56,47 @@ class Totaller:
         The first round has no scale yet, so it sums the members' peaks first.
         """
         cohorts = self.summer.cohorts(request)
-        cohort, headroom, rescales = next(cohorts), 8 if self._bits >= 28 else 2, 0
-        while rescales < _MOST_RESCALES:
+        cohort, headroom = next(cohorts), 8 if self._bits >= 28 else 2
+        rejected: list[tuple[Ask, Measured, int]] = []
+        while len(rejected) < _MOST_RESCALES:
             exponents = None
             if self._peaks is not None:
                 exponents = exponents_for(self._peaks * headroom, self._bits, len(cohort))
             scaled = replace(ask, bits=self._bits, exponents=exponents)
+            # The same updates, summed over fewer members, would give the others' away.
+            fewest = len(cohort) if rejected else self.summer.fewest(cohort)
             try:
-                opened = self.summer.sum(cohort, self.summer.fewest(cohort), scaled, request)
+                opened = self.summer.sum(cohort, fewest, scaled, request)
             except DropoutError as dropout:
                 self.summer.leave_out(dropout.reasons)
+                if rejected:
+                    break
                 cohort = next(cohorts)
                 continue
             measured = _decode(scaled, opened, len(cohort))
             known = self._peaks if self._peaks is not None else np.zeros(len(ask.sizes))
-            self._peaks = np.where(measured.peaks > 0, measured.peaks, known)
-            if exponents is not None and self._accept(scaled, measured, len(cohort)):
-                return measured
-            survivors = tuple(name for name in cohort if name in opened.survivors)
-            cohort = tuple(name for name in survivors if name in self.summer.channel.cards)
-            if cohort != survivors:
+            self._peaks, headroom = np.where(measured.peaks > 0, measured.peaks, known), 1
+            if exponents is None:
                 cohort = next(cohorts)
-            headroom, rescales = 1, rescales + 1
-        raise ProtocolError("the members' updates keep changing, so no scale fits them")
+                continue
+            if self._accept(scaled, measured, len(cohort)):
+                return measured
+            rejected.append((scaled, measured, len(cohort)))
+            cohort = tuple(name for name in cohort if name in opened.survivors)
+            if not set(cohort) <= set(self.summer.channel.cards):
+                break
+        self.summer.channel.warn(
+            f"round {ask.round} could not be summed again on a better scale: "
+            "arrays that overflowed stay as they were, and others may be coarsely rounded"
+        )
+        return _without_overflow(*rejected[-1])
 
     def _accept(self, ask: Ask, measured: Measured, summands: int) -> bool:
         """Whether the sum is right and fine enough. If only more bits can make it so, use more."""
         exponents = np.array(ask.exponents, int)
         finest = np.array(exponents_for(measured.peaks, ask.bits, summands), int)
         used = measured.peaks > 0
-        if np.any(used & (finest > exponents)):
+        if _overflowed(ask, measured, summands).any():
             return False
         parts = split(measured.total.vector, ask.sent_sizes)
         sizes = np.array([np.linalg.norm(part) / math.sqrt(part.size or 1) for part in parts])
@@ -100,6 +111,17 @@ class Totaller:
             self._bits = MAX_BITS
             return False
         return not np.any(coarse & (finest < exponents))
+
+
+def _overflowed(ask: Ask, measured: Measured, summands: int) -> Array:
+    finest = np.array(exponents_for(measured.peaks, ask.bits, summands), int)
+    overflowed: Array = (measured.peaks > 0) & (finest > np.array(ask.exponents, int))
+    return overflowed
+
+
+def _without_overflow(ask: Ask, measured: Measured, summands: int) -> Measured:
+    kept = np.repeat(~_overflowed(ask, measured, summands), ask.sent_sizes)
+    return replace(measured, total=replace(measured.total, vector=measured.total.vector * kept))
 
 
 def exponents_for(peaks: Array, bits: int, summands: int) -> tuple[int, ...]:

@@ -10,15 +10,18 @@ from typing import Any
 
 import dp_accounting
 import numpy as np
-from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 from flwr.common import log
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import FedAvg
 
+from fedguild.errors import RefusalError
 from fedguild.messages.rounds import Model
-from fedguild.models.flat import difference, shifted, sizes_of, variances
+from fedguild.messages.secure_fedavg import RecordKeys
+from fedguild.models.flat import shifted, sizes_of, variances
 from fedguild.privacy.query_import import import_tensorflow_privacy
-from fedguild.runtime.arrays import model_of, record_of
+from fedguild.runtime.answers import norm_of
+from fedguild.runtime.arrays import model_of, read_reply, record_of
 
 
 class TrustedServerDP(FedAvg):
@@ -70,17 +73,21 @@ class TrustedServerDP(FedAvg):
         query = self.query
         parameters = query.derive_sample_params(self._query_state)
         sample = query.initial_sample_state(tf.zeros(sum(sizes_of(self._model))))
+        keys = RecordKeys(self.weighted_by_key, self.arrayrecord_key)
+        sent = RecordDict({self.arrayrecord_key: record_of(self._model)})
         for reply in replies:
             if reply.has_error():
                 log(INFO, "node %s: %s", reply.metadata.src_node_id, reply.error.reason)
                 continue
-            new = model_of(next(iter(reply.content.array_records.values())))
-            update = difference(new, self._model).astype(np.float32)
-            # A NaN would pass through the query's clipping.
-            if np.isfinite(update).all():
-                sample = query.accumulate_record(parameters, sample, tf.constant(update))
-            else:
-                log(WARNING, "left out node %s: NaN or infinity", reply.metadata.src_node_id)
+            try:
+                (update,) = read_reply(sent, reply, keys).rows.astype(np.float32)
+                # The query clips in float32, and would turn an infinite norm into NaN.
+                if not norm_of(update) < 1e18:
+                    raise RefusalError("its update holds NaN or is too large")
+            except RefusalError as error:
+                log(WARNING, "left out node %s: %s", reply.metadata.src_node_id, error)
+                continue
+            sample = query.accumulate_record(parameters, sample, tf.constant(update))
         result, self._query_state, event = query.get_noised_result(sample, self._query_state)
         self._events.append(_with_plain_floats(event))
         normalised = import_tensorflow_privacy("dp_query.normalized_query").NormalizedQuery

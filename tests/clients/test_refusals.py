@@ -4,24 +4,30 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from flwr.app import ConfigRecord
 from flwr.serverapp.strategy import FedAvg
 from support_apps import MeddlingGrid, adding, app_of, arrays_of, record
 
 from fedguild.crypto.identity import Identity
-from fedguild.messages.session import Failure, Introductions
-from fedguild.messages.sums import Ask, Prepare, Protect, Protected, Reveal, Revealed
+from fedguild.errors import FedguildError
+from fedguild.messages.session import Failure, Hello, Introductions
+from fedguild.messages.sums import Ask, Pledge, Prepare, Protect, Protected, Reveal, Revealed
 from fedguild.privacy import Privacy
 from fedguild.privacy.settings import Budget
 from fedguild.runtime import LocalGrid, Policy, simulate_homes
 from fedguild.strategies import SecureFedAvg
+from fedguild.strategies.summing import Summer
 
 START = {"w": np.zeros(3, np.float32)}
 
 
 def meddled(meddle, rounds=1, node_configs=(), **options):
     grid = MeddlingGrid(app_of(adding([1, 2, 3, 4])), 4, meddle, node_configs=node_configs)
-    result = SecureFedAvg(fraction_evaluate=0.0, **options).start(grid, record(START), rounds)
-    grid.moved = arrays_of(result.arrays)["w"].any()
+    try:
+        result = SecureFedAvg(fraction_evaluate=0.0, **options).start(grid, record(START), rounds)
+        grid.moved = arrays_of(result.arrays)["w"].any()
+    except FedguildError as error:
+        grid.moved, grid.error = False, str(error)
     grid.reasons = " ".join(failure.reason for failure in grid.parts(Failure))
     return grid
 
@@ -78,16 +84,52 @@ def test_a_replayed_step_is_refused(kind):
     assert "asked for before" in grid.reasons or "replayed or out of turn" in grid.reasons
 
 
-def test_members_given_different_models_open_nothing(monkeypatch):
+@pytest.mark.parametrize(
+    "change",
+    [{"arrays": record({"w": np.ones(3, np.float32)})}, {"extra": ConfigRecord({"lr": 0})}],
+)
+def test_members_given_different_models_or_configs_open_nothing(monkeypatch, change):
     def meddle(node, _parcel, message):
         if node == 0 and "arrays" in message.content:
-            message.content["arrays"] = record({"w": np.ones(3, np.float32)})
+            message.content.update(change)
 
-    # An honest server would leave the odd member out; this one takes all layouts for the same.
-    monkeypatch.setattr("fedguild.crypto.sums.scheme.Layout.__eq__", lambda *_: True)
+    def add_all(summer, collector, _plan, replies, _bits):
+        """An honest server would leave the odd member out."""
+        pledges, missing = summer.channel.collect(replies, Pledge)
+        for name, pledge in pledges.items():
+            collector.add(name, pledge.layout, replies[name].get(Protected).data)
+        return pledges, missing
+
+    monkeypatch.setattr(Summer, "_add", add_all)
     grid = meddled(meddle)
     assert not grid.parts(Revealed)
     assert "was given another model" in grid.reasons
+
+
+@pytest.mark.parametrize(
+    ("field", "value"), [("tree_step", 0), ("clip", 1e-31), ("sample_rate", 0.01)]
+)
+def test_a_mechanism_that_would_not_protect_is_refused(field, value):
+    def meddle(_node, parcel, _message):
+        if Ask in parcel:
+            ask = parcel.get(Ask)
+            object.__setattr__(ask.mechanism, field, value)
+            parcel.put(ask)
+
+    grid = meddled(meddle, privacy=Privacy(8))
+    assert not grid.parts(Protected)
+    assert "out of range" in grid.reasons or "sampling is no secret" in grid.reasons
+
+
+def test_members_that_were_told_different_terms_do_not_meet(tmp_path):
+    def meddle(node, parcel, _message):
+        if node == 0 and Hello in parcel:
+            parcel.put(replace(parcel.get(Hello), budget=Budget(100)))
+
+    homes = simulate_homes(tmp_path, [Policy(name) for name in "abcd"])
+    grid = meddled(meddle, node_configs=homes, privacy=Privacy(1))
+    assert not grid.parts(Protected)
+    assert "not signed by it for this job" in grid.reasons
 
 
 def test_a_sum_without_noise_is_refused_in_a_private_run():
@@ -113,5 +155,6 @@ def test_a_members_own_budget_lasts_across_runs(tmp_path):
     second = meddled(lambda *_: None, node_configs=configs, privacy=Privacy(4))
     assert not second.parts(Protected)
     assert "the privacy budget in its policy is spent" in second.reasons
-    with pytest.raises(Exception, match="joins only runs with differential privacy"):
-        meddled(lambda *_: None, node_configs=configs)
+    assert (
+        "joins only runs with differential" in meddled(lambda *_: None, node_configs=configs).error
+    )

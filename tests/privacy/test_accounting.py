@@ -106,7 +106,7 @@ def test_tree_noise_adds_up_to_one_node_for_each_set_bit():
 @given(st.integers(1, 70), st.integers(1, 12))
 def test_the_trees_sensitivity_covers_every_users_turns(steps, separation):
     mechanism = [Mechanism(1.0, 1.0, 1 / separation, tree_step=step + 1) for step in range(steps)]
-    turns = np.array([np.isin(np.arange(12), m.select(12)) for m in mechanism])
+    turns = np.array([np.isin(np.arange(12), m.select(12, bytes(32))) for m in mechanism])
     squares = sum(
         turns[start : start + 2**level].sum(axis=0) ** 2
         for level in range(7)

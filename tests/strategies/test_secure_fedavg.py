@@ -1,6 +1,7 @@
 """SecureFedAvg against Flower's own FedAvg, and on the inputs that break aggregation."""
 
 import zlib
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from support_apps import MeddlingGrid, adding, app_of, arrays_of, record
 
 from fedguild.clients import SecureMod
 from fedguild.errors import FedguildError
-from fedguild.messages.sums import Protect, Protected, Reveal
+from fedguild.messages.sums import Ask, Offer, Pledge, Protect, Protected, Reveal, Revealed
 from fedguild.runtime import LocalGrid
 from fedguild.runtime.parcel import Parcel
 from fedguild.strategies import SecureFedAvg
@@ -205,7 +206,8 @@ def test_a_part_of_the_nodes_can_be_sampled():
 def test_two_members_need_the_consent_of_both_sides():
     with pytest.raises(FedguildError, match="3 nodes are needed"):
         run(adding([20, 30]), 2)
-    assert run(adding([20, 30]), 2, smallest_cohort=2)["w"][0] == 0
+    with pytest.raises(FedguildError, match="refuses a cohort of fewer than 3"):
+        run(adding([20, 30]), 2, smallest_cohort=2)
     grid = LocalGrid(app_of(adding([20, 30]), [SecureMod(smallest_cohort=2)]), 2)
     assert run(None, 2, grid=grid, smallest_cohort=2)["w"][0] == pytest.approx(25)
 
@@ -232,3 +234,69 @@ def test_compression_sends_every_value_once_in_a_cycle():
     got = run(None, 3, start, 8, grid, compression=8)
     np.testing.assert_allclose(np.concatenate(list(got.values())), 16, rtol=1e-6)
     assert max(len(part.data) for part in grid.parts(Protected)) < 80_000 / 7
+
+
+def test_updates_that_were_opened_are_not_summed_again_over_fewer_members(caplog):
+    def train(node, number, arrays):
+        return {
+            "steady": arrays["steady"] + 1 + node,
+            "jump": arrays["jump"] + 1e6 ** (number - 1),
+        }, 1
+
+    def meddle(node, parcel, _message):
+        if node == 3 and Ask in parcel:
+            rounds.append(parcel.get(Ask).round)
+            return "drop" if rounds.count(2) == 2 else None
+        return None
+
+    rounds, grid = [], MeddlingGrid(app_of(train), 4, meddle)
+    got = run(None, 4, {"steady": np.zeros(2), "jump": np.zeros(2)}, 2, grid, fraction_evaluate=0.0)
+    assert len(grid.parts(Revealed)) == 3 * 4
+    assert (got["steady"][0], got["jump"][0]) == pytest.approx((5, 1))
+    assert "could not be summed again" in caplog.text
+
+
+@pytest.mark.parametrize("scheme", ["masking", "paillier"])
+@pytest.mark.parametrize(
+    ("kind", "fields"),
+    [
+        (Offer, {"data": b"x"}),
+        (Protected, {"data": b"x"}),
+        (Revealed, {"data": b"x"}),
+        (Pledge, {"signature": b"x"}),
+        (Pledge, {"metrics": {"other": (2,)}}),
+    ],
+)
+def test_a_malformed_reply_names_its_sender_and_the_rest_go_on(scheme, kind, fields, caplog):
+    def damaging(message, context, call_next):
+        reply = call_next(message, context)
+        parcel = Parcel.inside(reply.content)
+        if context.node_config["partition-id"] == 0 and kind in parcel:
+            parcel.put(replace(parcel.get(kind), **fields))
+            reply.content["fedguild"] = parcel.record()
+        return reply
+
+    grid = LocalGrid(app_of(adding([2, 1, 2, 3, 2]), [damaging, SecureMod()]), 5)
+    np.testing.assert_allclose(run(None, 5, grid=grid, secure_sum=scheme)["w"], 2, rtol=1e-6)
+    assert "node-1000: " in caplog.text
+    assert "node-1001" not in caplog.text
+
+
+def test_a_member_that_often_failed_is_not_shut_out_by_one_lost_reply():
+    def train(node, number, arrays):
+        if node == 3 and number < 9:
+            raise ValueError
+        trained.extend([number] * (node == 3))
+        return adding([1] * 4)(node, number, arrays)
+
+    def meddle(node, parcel, _message):
+        return "drop" if node == 3 and Ask in parcel and parcel.get(Ask).round == 9 else None
+
+    trained = []
+    run(None, 4, rounds=11, grid=MeddlingGrid(app_of(train), 4, meddle))
+    assert trained == [9, 10, 11]
+
+
+def test_a_run_in_which_every_reply_is_refused_is_an_error():
+    with pytest.raises(FedguildError, match="names and shapes of those that it was sent"):
+        run(lambda *_: ({"other": np.ones(2)}, 1), 3)

@@ -16,7 +16,7 @@ from fedguild import wire
 from fedguild.crypto.packing import centred, pack_bits, unpack_bits
 from fedguild.crypto.randomness import Stream
 from fedguild.crypto.sums.scheme import Layout, Party, Plan
-from fedguild.errors import ProtocolError, RefusalError
+from fedguild.errors import ProtocolError, RefusalError, blaming
 
 Total = TypeVar("Total")
 
@@ -121,7 +121,8 @@ class EncryptedTotal(Generic[Total]):
 
     def __init__(self, cipher: Cipher[Total], plan: Plan, offer: bytes) -> None:
         self._cipher, self._plan, self._offer = cipher, plan, offer
-        self._public = wire.decode(offer, _SignedKey).public
+        with blaming(plan.cohort[0]):
+            self._public = wire.decode(offer, _SignedKey).public
         self._total: Total | None = None
 
     def briefing(self, member: str) -> bytes:
@@ -141,7 +142,8 @@ class EncryptedTotal(Generic[Total]):
         holder, bits = self._plan.cohort[0], self._layout.bits
         if holder not in replies:
             raise RefusalError(f"the key holder, {holder}, did not open the sum")
-        return centred(unpack_bits(replies[holder], bits, self._layout.size), bits)
+        with blaming(holder):
+            return centred(unpack_bits(replies[holder], bits, self._layout.size), bits)
 
 
 def _shape(plan: Plan, layout: Layout) -> Shape:

@@ -23,7 +23,7 @@ from fedguild.crypto.sums import masks
 from fedguild.crypto.sums.masking_server import MaskedTotal
 from fedguild.crypto.sums.neighbours import graph_of
 from fedguild.crypto.sums.scheme import Layout, Party, Plan
-from fedguild.errors import ProtocolError, RefusalError
+from fedguild.errors import ProtocolError, RefusalError, blaming
 
 USUAL_BITS = 32
 collector = MaskedTotal
@@ -65,8 +65,9 @@ def protect(
     held, applied = dict(state.held), [masks.own_mask(state.own_seed, layout)]
     for peer, dealing in dealings.items():
         purpose = "shares", state.plan, dealing.pair_key
-        opened = party.identity.unseal(party.peers[peer], dealing.envelope, *purpose)
-        held[peer] = wire.decode(opened, masks.Shares)
+        with blaming(peer):
+            opened = party.identity.unseal(party.peers[peer], dealing.envelope, *purpose)
+            held[peer] = wire.decode(opened, masks.Shares)
         applied.append(masks.pair_mask(party.name, state.pair_key, peer, dealing.pair_key, layout))
     masked = values.astype(masks.word_type(layout))
     masks.apply(masked, applied)

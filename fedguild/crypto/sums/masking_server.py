@@ -12,7 +12,7 @@ from fedguild.crypto.randomness import digest
 from fedguild.crypto.sums import masks
 from fedguild.crypto.sums.neighbours import graph_of
 from fedguild.crypto.sums.scheme import Layout, Plan
-from fedguild.errors import ProtocolError, RefusalError
+from fedguild.errors import ProtocolError, RefusalError, blaming
 
 
 class MaskedTotal:
@@ -20,10 +20,12 @@ class MaskedTotal:
 
     def __init__(self, plan: Plan, offers: Mapping[str, bytes]) -> None:
         self._graph = graph_of(plan)
-        self._offers = {member: wire.decode(offers[member], masks.Offer) for member in plan.cohort}
-        for member, offer in self._offers.items():
-            if set(offer.envelopes) != set(self._graph.neighbours(member)):
-                raise ProtocolError(f"{member} did not deal shares to exactly its neighbours")
+        self._offers: dict[str, masks.Offer] = {}
+        for member in plan.cohort:
+            with blaming(member):
+                self._offers[member] = wire.decode(offers[member], masks.Offer)
+                if set(self._offers[member].envelopes) != set(self._graph.neighbours(member)):
+                    raise ProtocolError("did not deal shares to exactly its neighbours")
         self._survivors: set[str] = set()
 
     def briefing(self, member: str) -> bytes:
@@ -46,9 +48,11 @@ class MaskedTotal:
         return dict.fromkeys(sorted(self._survivors), b"")
 
     def finish(self, replies: Mapping[str, bytes]) -> wire.Array:
-        given = self._unlock(
-            {who: wire.decode(reply, masks.Reply) for who, reply in replies.items()}
-        )
+        decoded = {}
+        for sender, reply in replies.items():
+            with blaming(sender):
+                decoded[sender] = wire.decode(reply, masks.Reply)
+        given = self._unlock(decoded)
         leftovers = []
         for owner in self._offers:
             shares = {holder: given.get(holder, {}) for holder in self._graph.holders(owner)}
@@ -75,7 +79,8 @@ class MaskedTotal:
                 pieces.append(masks.cover(consent, piece) if usable else None)
             if lock := self._combine(pieces):
                 opened = masks.cover(lock, reply.locked_shares)
-                given[sender] = wire.decode(opened, dict[str, bytes])
+                with blaming(sender):
+                    given[sender] = wire.decode(opened, dict[str, bytes])
         return given
 
     def _combine(self, shares: list[bytes | None]) -> bytes | None:
