@@ -10,8 +10,13 @@
 
 from ethereum.ercs import IERC20
 
-MAX_SEATS: constant(uint256) = 1024
-SEAT_WORDS: constant(uint256) = 4  # a set of seats is a bitmap of MAX_SEATS bits
+from . import roster
+
+initializes: roster
+exports: roster.__interface__
+
+MAX_SEATS: constant(uint256) = roster.MAX_SEATS
+SEAT_WORDS: constant(uint256) = roster.SEAT_WORDS
 # Two thirds of MAX_SEATS. Every round pays for memory up to this bound, however few sign.
 MAX_QUORUM: constant(uint256) = 683
 MAX_BATCH: constant(uint256) = 128
@@ -43,28 +48,6 @@ struct Deposit:
     amount: uint256
     table: uint256
     size: uint256
-
-
-event Enrolled:
-    seat: uint256
-    account: address
-    name: String[64]
-
-
-event Rotated:
-    seat: uint256
-    account: address
-
-
-event Retired:
-    seat: uint256
-
-
-event Voted:
-    motion: bytes32
-    seat: uint256
-    votes: uint256
-    needed: uint256
 
 
 event Opened:
@@ -105,18 +88,6 @@ event Claimed:
 
 SALT: public(immutable(bytes32))
 BIRTH_BLOCK: public(immutable(uint256))
-FOUNDER: immutable(address)
-FOUNDING_SEATS: immutable(uint256)
-
-seats: public(uint256)  # ever given out; a seat's number is never reused
-active_seats: public(uint256)
-active: uint256[SEAT_WORDS]
-seat_plus_one: public(HashMap[address, uint256])  # zero for a stranger
-
-departures: uint256
-times_carried: HashMap[bytes32, uint256]
-votes: HashMap[bytes32, uint256]
-voted: HashMap[bytes32, HashMap[uint256, bool]]
 
 run_count: public(uint256)
 runs: public(HashMap[bytes32, Run])
@@ -131,125 +102,9 @@ unclaimed: public(HashMap[address, uint256])  # by token
 
 @deploy
 def __init__(salt: bytes32, founding_seats: uint256):
-    assert 0 < founding_seats and founding_seats <= MAX_SEATS, "a guild has 1 to 1024 seats"
+    roster.__init__(founding_seats)
     SALT = salt
     BIRTH_BLOCK = block.number
-    FOUNDER = msg.sender
-    FOUNDING_SEATS = founding_seats
-
-
-# The roster
-
-
-@external
-def found(accounts: DynArray[address, MAX_BATCH], names: DynArray[String[64], MAX_BATCH]):
-    """@notice Seat the founding members, in batches. The deployer has no other power."""
-    assert msg.sender == FOUNDER, "only the deployer seats the founders"
-    assert self.seats + len(accounts) <= FOUNDING_SEATS, "the founders are seated"
-    for position: uint256 in range(len(accounts), bound=MAX_BATCH):
-        self._enrol(accounts[position], names[position])
-
-
-@external
-def vote_to_enrol(account: address, name: String[64]):
-    assert self.seat_plus_one[account] == 0, "that account already has a seat"
-    if self._carried(keccak256(abi_encode(account, name, method_id=method_id("enrol")))):
-        self._enrol(account, name)
-
-
-@external
-def vote_to_remove(seat: uint256):
-    assert self._is_active(seat), "that member is not in the guild"
-    if self._carried(keccak256(abi_encode(seat, method_id=method_id("remove")))):
-        self._retire(seat)
-
-
-@external
-def leave():
-    self._retire(self._active_seat())
-
-
-@external
-def rotate(account: address):
-    """@notice Move the caller's seat, with all that it has earned, to a new account."""
-    seat: uint256 = self._own_seat()
-    self._seat(account, seat)
-    self.seat_plus_one[msg.sender] = 0
-    log Rotated(seat=seat, account=account)
-
-
-@internal
-def _enrol(account: address, name: String[64]):
-    seat: uint256 = self.seats
-    assert seat < MAX_SEATS, "all 1024 seats have been given out"
-    self._seat(account, seat)
-    self.seats = seat + 1
-    self.active_seats += 1
-    self.active[seat // 256] |= self._bit(seat)
-    log Enrolled(seat=seat, account=account, name=name)
-
-
-@internal
-def _seat(account: address, seat: uint256):
-    # ecrecover gives the zero address for a malformed signature, so it must never hold a seat.
-    assert account != empty(address), "the zero address cannot hold a seat"
-    assert self.seat_plus_one[account] == 0, "that account already has a seat"
-    self.seat_plus_one[account] = seat + 1
-
-
-@internal
-def _retire(seat: uint256):
-    self.active[seat // 256] ^= self._bit(seat)
-    self.active_seats -= 1
-    self.departures += 1
-    log Retired(seat=seat)
-
-
-@internal
-def _carried(subject: bytes32) -> bool:
-    """
-    @dev Count the caller's vote. Votes are spent once they carry, and a departure voids all open
-         votes, as one may be the leaver's.
-    """
-    assert self.seats >= FOUNDING_SEATS, "the founders are not all seated"
-    seat: uint256 = self._active_seat()
-    motion: bytes32 = keccak256(abi_encode(subject, self.times_carried[subject], self.departures))
-    if not self.voted[motion][seat]:
-        self.voted[motion][seat] = True
-        self.votes[motion] += 1
-    needed: uint256 = self.active_seats // 2 + 1
-    log Voted(motion=motion, seat=seat, votes=self.votes[motion], needed=needed)
-    if self.votes[motion] < needed:
-        return False
-    self.times_carried[subject] += 1
-    return True
-
-
-@internal
-@view
-def _own_seat() -> uint256:
-    assert self.seat_plus_one[msg.sender] != 0, "this account has no seat"
-    return self.seat_plus_one[msg.sender] - 1
-
-
-@internal
-@view
-def _active_seat() -> uint256:
-    seat: uint256 = self._own_seat()
-    assert self._is_active(seat), "this member has left the guild"
-    return seat
-
-
-@internal
-@view
-def _is_active(seat: uint256) -> bool:
-    return seat < MAX_SEATS and self.active[seat // 256] & self._bit(seat) != 0
-
-
-@internal
-@pure
-def _bit(seat: uint256) -> uint256:
-    return 1 << (seat % 256)
 
 
 # Runs and rounds
@@ -267,7 +122,7 @@ def open_run(
     @notice Open a run; a repeat does nothing.
     @dev Anyone may call: the run's key is the hash of these terms, and members sign that key.
     """
-    assert self.seats >= FOUNDING_SEATS, "the founders are not all seated"
+    roster._require_founded()
     assert len(accounts) // 2 < quorum and quorum <= len(accounts), "a quorum is a majority"
     assert quorum <= MAX_QUORUM, "a quorum is at most 683"
     assert base_share <= WHOLE, "the base share is at most the whole"
@@ -275,11 +130,11 @@ def open_run(
     signers: uint256[SEAT_WORDS] = empty(uint256[SEAT_WORDS])
     next_seat: uint256 = 0
     for account: address in accounts:
-        assert self.seat_plus_one[account] > next_seat, "accounts must be members, in seat order"
-        next_seat = self.seat_plus_one[account]
+        assert roster.seat_plus_one[account] > next_seat, "accounts must be members, in seat order"
+        next_seat = roster.seat_plus_one[account]
         seat: uint256 = next_seat - 1
-        assert self._is_active(seat), "a member of the run has left the guild"
-        signers[seat // 256] |= self._bit(seat)
+        assert roster._is_active(seat), "a member of the run has left the guild"
+        signers[seat // 256] |= roster._bit(seat)
         run = keccak256(abi_encode(run, seat, account))
     if self.runs[run].quorum != 0:
         return
@@ -327,14 +182,14 @@ def record(
     counted: uint256[SEAT_WORDS] = empty(uint256[SEAT_WORDS])
     count: uint256 = 0
     for signature: bytes32[2] in signatures:
-        seat: uint256 = self.seat_plus_one[self._signer(digest, signature)]
+        seat: uint256 = roster.seat_plus_one[self._signer(digest, signature)]
         if seat == 0:
             continue
         seat -= 1
         word: uint256 = seat // 256
-        may_sign: uint256 = self.runs[run].signers[word] & self.active[word] & ~counted[word]
-        if may_sign & self._bit(seat) != 0:
-            counted[word] |= self._bit(seat)
+        may_sign: uint256 = self.runs[run].signers[word] & roster.active[word] & ~counted[word]
+        if may_sign & roster._bit(seat) != 0:
+            counted[word] |= roster._bit(seat)
             count += 1
     assert count >= quorum, "too few members signed"
 
@@ -342,7 +197,7 @@ def record(
         self.runs[run].frozen = False
         self.runs[run].table += 1
     table: uint256 = self.runs[run].table
-    last_seat: uint256 = self.seats - 1
+    last_seat: uint256 = roster.seats - 1
     reached: uint256 = 0
     for word: uint256 in range(len(marks) // 32, bound=MAX_SEATS // 8):
         packed: uint256 = extract32(marks, 32 * word, output_type=uint256)
@@ -417,7 +272,7 @@ def vote_to_allot(run: bytes32, token: address):
     """@notice Vote to turn funds that arrived without a deposit into a deposit for a run."""
     stray: uint256 = self._held(token) - self.unclaimed[token]
     assert stray != 0, "nothing has arrived without a deposit"
-    if self._carried(keccak256(abi_encode(run, token, method_id=method_id("allot")))):
+    if roster._carried(keccak256(abi_encode(run, token, method_id=method_id("allot")))):
         self._share(run, token, stray)
 
 
@@ -426,7 +281,7 @@ def vote_to_allot(run: bytes32, token: address):
 def claim(token: address, numbers: DynArray[uint256, MAX_BATCH], payee: address):
     """@notice Withdraw the caller's part of some deposits. Those who have left may claim too."""
     assert payee != empty(address) and payee != self, "that payee would lose the money"
-    seat: uint256 = self._own_seat()
+    seat: uint256 = roster._own_seat()
     total: uint256 = 0
     for number: uint256 in numbers:
         assert self.deposits[number].token == token, "a deposit is in another token"

@@ -4,13 +4,17 @@ import json
 from pathlib import Path
 
 import vyper
+from vyper.compiler.input_bundle import FilesystemInputBundle
 
-SOURCE = Path(__file__).with_name("Guild.vy")
+SOURCE = Path(__file__).resolve().with_name("Guild.vy")
 ARTIFACT = SOURCE.parents[1] / "fedguild" / "ledger" / "guild.json"
 
 
 def compile_artifact() -> str:
-    compiled = vyper.compile_code(SOURCE.read_text(), output_formats=["abi", "bytecode"])
+    folder = FilesystemInputBundle([SOURCE.parent])
+    compiled = vyper.compile_from_file_input(
+        folder.load_file(SOURCE.name), folder, output_formats=["abi", "bytecode"]
+    )
     entries = ",\n".join(json.dumps(entry) for entry in compiled["abi"])
     return f'{{"abi": [\n{entries}\n],\n"bytecode": "{compiled["bytecode"]}"}}\n'
 
