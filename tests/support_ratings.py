@@ -2,6 +2,8 @@
 
 import numpy as np
 import pandas as pd
+import tomli_w
+from support_boost import write_tables
 
 from fedguild.data.ratings import RatingColumns, read_ratings
 from fedguild.models.recommend_fit import Split
@@ -28,3 +30,13 @@ def split_of(table, folder, holdout=0.0, implicit=False):
     table.to_csv(folder / "ratings.csv", index=False)
     ratings = read_ratings(folder / "ratings.csv", RatingColumns(), implicit=implicit)
     return Split.of(ratings, holdout, RatingColumns())
+
+
+def write_job(folder, tables, **keys):
+    members = [
+        {"name": name, "data": path.name} for name, path in write_tables(folder, tables).items()
+    ]
+    (folder / "job.toml").write_text(
+        tomli_w.dumps({"task": "recommend", "members": members, **keys})
+    )
+    return folder / "job.toml"

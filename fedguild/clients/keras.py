@@ -14,6 +14,7 @@ from fedguild import files
 from fedguild.clients import survey
 from fedguild.clients.learner import Lesson, Updates
 from fedguild.clients.seat import Seat
+from fedguild.data.features import Labels
 from fedguild.errors import InputError, ProtocolError
 from fedguild.messages.keras import (
     KERAS_FILE,
@@ -39,6 +40,8 @@ class TableLearner:
             raise InputError(f"{seat.name} names no `label` column")
         self._seat, self._options = seat, seat.options
         self._rows = read_member_rows(seat.data, seat.id, seat.policy.label, seat.options.holdout)
+        if listed := tuple(map(str, seat.options.classes)):
+            Labels(seat.policy.label, listed).encode(self._rows.table)  # raises on another label
         self._last: tuple[Encoding, Examples] | None = None
 
     @property

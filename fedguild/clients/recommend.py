@@ -18,6 +18,7 @@ from fedguild.clients.seat import Seat
 from fedguild.data.ratings import RatingColumns, read_ratings
 from fedguild.errors import ProtocolError
 from fedguild.messages.recommend import (
+    EXAM_WEIGHT,
     ITEM_ROWS,
     SAFE_RATERS,
     Catalogue,
@@ -42,9 +43,9 @@ def read_split(
 class RatingsLearner:
     def __init__(self, seat: Seat[RecommendOptions]) -> None:
         if seat.options.min_raters < SAFE_RATERS and not seat.budget:
-            seat.policy.require("rare_items")
+            seat.policy.require("rare-items")
         self._seat = seat
-        self._split = read_split(seat.data, seat.id, seat.label, seat.options)
+        self._split = read_split(seat.data, seat.id, seat.policy.label, seat.options)
         self._last: tuple[Catalogue, SharedItems] | None = None
 
     @property
@@ -59,7 +60,8 @@ class RatingsLearner:
             case Examination(catalogue, rows, raters):
                 if raters.shape != (len(catalogue.items),):
                     raise ProtocolError("the counts of raters do not fit the catalogue")
-                yield Updates(self._fit(catalogue, rows).marks(rows, raters))
+                marks = self._fit(catalogue, rows).marks(rows, raters)
+                yield Updates(marks / marks[:, :1] * [EXAM_WEIGHT, 1, 1] if per_user else marks)
             case RaterCount(items):
                 if per_user:
                     raise ProtocolError("exact counts are for runs without differential privacy")
@@ -97,6 +99,8 @@ class RatingsLearner:
         if rows.shape != (len(catalogue.items), objective.width) or not np.isfinite(rows).all():
             raise ProtocolError("the model does not fit the catalogue")
         if self._last is None or self._last[0] != catalogue:
-            fit = SharedItems(self._split, catalogue.items, catalogue.scale, objective)
+            fit = SharedItems(
+                self._split, catalogue.items, catalogue.scale, objective.sized(catalogue.pairs)
+            )
             self._last = catalogue, fit
         return self._last[1]

@@ -19,9 +19,10 @@ from fedguild.crypto.randomness import digest
 from fedguild.crypto.sums import masks
 from fedguild.crypto.sums.scheme import MAX_BITS, Layout
 from fedguild.data.shared_rows import require_overlap
-from fedguild.errors import ProtocolError, RefusalError
+from fedguild.errors import InputError, ProtocolError, RefusalError
 from fedguild.messages.recommend import (
     DEFAULT_ROUNDS,
+    FOR_EVENTS,
     MaskedEvidence,
     RecommendOptions,
     Standing,
@@ -56,7 +57,9 @@ class Progress:
 async def member(link: Link, seat: Seat[RecommendOptions]) -> Findings:
     if len(link.members) < seat.policy.smallest_cohort:
         raise RefusalError(f"refuses a cohort of fewer than {seat.policy.smallest_cohort} members")
-    split = read_split(seat.data, seat.id, seat.label, seat.options)
+    split = read_split(seat.data, seat.id, seat.policy.label, seat.options)
+    if not seat.options.implicit and not np.ptp(split.whole.value):
+        raise InputError(f"{seat.data}: all ratings are equal. {FOR_EVENTS}.")
     users = await align(link, split.whole.users)
     require_overlap(len(users))
 
@@ -95,7 +98,7 @@ async def _step(link: Link, fit: SharedUsers, state: Progress, evidence: Array) 
         words += unpack_bits(packed, layout.bits, layout.size)
     spare_bits = 64 - layout.bits
     total = ((words << spare_bits).view(np.int64) >> spare_bits) * _UNIT
-    descent = descend(descent, total, fit.objective)
+    descent = descend(descent, total, fit.shared_objective)
     for other in link.others:
         link.send(other, UserRows(descent.rows))
     return descent
@@ -117,7 +120,7 @@ async def _conclude(
     link: Link, seat: Seat[RecommendOptions], fit: SharedUsers, rows: Array, rounds: int
 ) -> Findings:
     """Each member measures what joining gave it, and the opener turns that into scores."""
-    alone = SharedUsers(fit.split, (), fit.objective)
+    alone = SharedUsers(fit.split, (), fit.shared_objective)
     (alone_rows,) = train_shared_users([alone], rounds)
     standing = Standing(fit.marks(rows), alone.marks(alone_rows))
     implicit = seat.options.implicit

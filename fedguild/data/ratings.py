@@ -114,7 +114,8 @@ def _merge(listed: list[str], users: list[str], items: list[str], values: Floats
 
 def _hashes(names: Sequence[str], side: bytes) -> NDArray[np.uint64]:
     digests = (hashlib.blake2b(name.encode(), digest_size=8, person=side) for name in names)
-    return np.frombuffer(b"".join(digest.digest() for digest in digests), "<u8") | np.uint64(1)
+    words = np.frombuffer(b"".join(digest.digest() for digest in digests), "<u8")
+    return np.asarray(words | np.uint64(1))
 
 
 def _has_double_colons(path: Path) -> bool:

@@ -13,6 +13,11 @@ DEFAULT_ROUNDS = 10
 SAFE_RATERS = 3
 MAX_FACTORS = 64
 ITEM_ROWS = "items"
+FOR_EVENTS = 'For events such as clicks, set feedback = "implicit"'
+# Under privacy every user's marks are means, with this weight. The clip leaves room for errors of
+# three standard deviations, since a tighter one would flatter the model.
+EXAM_WEIGHT = 3.0
+EXAM_CLIP = 13.0
 
 
 @dataclass(frozen=True)
@@ -50,7 +55,8 @@ class RecommendOptions:
 
     @property
     def objective(self) -> Objective:
-        return Objective(self.factors, self.penalty or (5 if self.implicit else 15), self.implicit)
+        penalty = self.penalty or (9 if self.implicit else 15)
+        return Objective(self.factors, penalty, self.implicit, adaptive=self.penalty is None)
 
     @property
     def held_share(self) -> float:
@@ -60,10 +66,11 @@ class RecommendOptions:
 
 @dataclass(frozen=True)
 class Catalogue:
-    """Different users: the items that have a row in the model, and the scale of the ratings."""
+    """Different users: the items of the model, and the scale and number of their ratings."""
 
     items: tuple[str, ...]
     scale: Scale
+    pairs: int
 
 
 @dataclass(frozen=True)

@@ -20,15 +20,24 @@ from fedguild.wire import Array
 
 BIAS_PENALTY = 2.5
 BACKGROUND = 0.05
+PLENTY_OF_PAIRS = 50_000
 _START_SPREAD = 0.1
 _BATCH_VALUES = 2**21
 
 
 @dataclass(frozen=True)
 class Objective:
+    """An `adaptive` penalty is meant for plenty of data, and `sized` lowers it for less."""
+
     factors: int
     penalty: float
     implicit: bool
+    adaptive: bool = False
+
+    def sized(self, pairs: float) -> "Objective":
+        """The penalty must beat the singular values of noise, which grow as pairs ** 0.25."""
+        share = min(max(pairs, 1) / PLENTY_OF_PAIRS, 1) ** 0.25 if self.adaptive else 1
+        return Objective(self.factors, self.penalty * share, self.implicit)
 
     @property
     def width(self) -> int:
@@ -135,7 +144,8 @@ def counts_in(total: Array, count: int, objective: Objective) -> Array:
 
 def descend(descent: Descent, total: Array, objective: Objective) -> Descent:
     """One step, shortened for each row whose curvature the last step showed to be higher."""
-    gradient, basis, curvature = _newton_terms(descent.rows, total, objective)
+    pairs = counts_in(total, len(descent.rows), objective).sum()
+    gradient, basis, curvature = _newton_terms(descent.rows, total, objective.sized(pairs))
     along = np.linalg.solve(basis, descent.step.T).T
     expected = np.sum(along**2 * (curvature + 1), axis=1)
     seen = np.sum((descent.gradient - gradient) * descent.step, axis=1)

@@ -47,7 +47,7 @@ class Encoding:
         marks = np.zeros((len(targets), self.marks_size(private=private)))
         marks[:, 0] = 1
         marks[:, 1] = row_losses(targets, predictions).clip(
-            max=_LARGEST_PRIVATE_LOSS if private else None
+            max=_LARGEST_PRIVATE_LOSS if private else np.inf
         )
         marks[:, 2] = predictions.argmax(axis=1) == targets if self.classes else 0
         marks[:, : len(_UNITS)] /= _UNITS

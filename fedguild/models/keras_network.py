@@ -150,8 +150,8 @@ class Network:
         steps = tf.shape(batches)[0]
 
         def step(number: Any, current: Any) -> tuple[Any, Any]:
-            batch = [tf.gather(each, batches[number]) for each in (inputs, targets)]
-            gradient, updated = self._differentiate(current, *batch, seed * steps + number)
+            rows, labels = (tf.gather(each, batches[number]) for each in (inputs, targets))
+            gradient, updated = self._differentiate(current, rows, labels, seed * steps + number)
             moved = updated - rate * tf.clip_by_norm(gradient, _STEP_NORM)
             return number + 1, tf.ensure_shape(self._constrain(moved), weights.shape)
 

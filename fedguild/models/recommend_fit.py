@@ -83,7 +83,8 @@ class SharedUsers:
     """
 
     def __init__(self, split: Split, users: Sequence[str], objective: Objective) -> None:
-        self.split, self.objective, self.shared = split, objective, len(users)
+        self.split, self.shared = split, len(users)
+        self.shared_objective, self.objective = objective, objective.sized(len(split.train))
         self.users = (*users, *sorted(set(split.whole.users).difference(users)))
         self.place = positions(split.whole.users, self.users)
         self.scale = Scale() if objective.implicit else exact_scale(exact_sums(split.whole.value))
@@ -141,7 +142,7 @@ def train_shared_items(fit: SharedItems, rounds: int) -> Array:
 
 def train_shared_users(fits: Sequence[SharedUsers], rounds: int) -> list[Array]:
     """For each member the rows of all its users, trained in the clear."""
-    objective = fits[0].objective
+    objective = fits[0].shared_objective
     descent, own_rows = Descent.start(fits[0].shared, objective), [fit.start() for fit in fits]
     for _ in range(rounds):
         results = [fit.advance(descent.rows, own) for fit, own in zip(fits, own_rows, strict=True)]

@@ -52,7 +52,8 @@ def user_marks(model: Recommender, held_out: Ratings, raters: Array | None) -> A
         return np.column_stack([counts, *squares])
     seen = model.seen_by(names)
     recalls = []
-    for user_side, item_side in (user_rows, model.items.rows), (user_rows[:, :1], raters[:, None]):
+    popularity = (raters - np.linspace(0, 0.5, len(raters)))[:, None]  # ties go to the first
+    for user_side, item_side in (user_rows, model.items.rows), (user_rows[:, :1], popularity):
         best, _ = best_items(user_side, item_side, seen, RECALL_AT)
         hits = (best[owner] == item[:, None]).any(axis=1)
         recalls.append(np.bincount(owner, hits, len(users)) / counts)
@@ -75,11 +76,14 @@ def quality(parts: Iterable[Marks], *, implicit: bool) -> dict[str, float]:
 def synergy_scores(marks: Mapping[str, tuple[Marks, Marks]], *, implicit: bool) -> dict[str, float]:
     """Scores from each member's marks together and alone. For two, they are Shapley values.
 
-    A member keeps its own gain over the baseline, and half of what joining added to that. The other
-    half goes to the others, in proportion to their own gains.
+    A member keeps its own gain, which is its recall or the squared error that it removes, and half
+    of what joining added. The other half goes to the others, in proportion to their own gains.
     """
     sign = 1 if implicit else -1
-    own = {name: sign * (alone.model - alone.baseline) for name, (_, alone) in marks.items()}
+    own = {
+        name: alone.model if implicit else alone.baseline - alone.model
+        for name, (_, alone) in marks.items()
+    }
     scores = dict(own)
     for name, (together, alone) in marks.items():
         added = sign * (together.model - alone.model)

@@ -66,7 +66,8 @@ def coordinate(
     variances = frozenset(name for name in start.model if name.endswith("moving_variance"))
     course = Course(start.model, non_negative=variances)
     if guild.private:
-        optimiser = Optimiser("sgd", options.learning_rate, momentum=0.8, decay="linear")
+        # Members send gradients. Adam's steps stay bounded however large the noise is.
+        optimiser = Optimiser("adam", options.learning_rate / 10, decay="linear")
         course = replace(course, optimiser=optimiser)
     if sources.public:
         course = _validated(course, start.setup, sources.public, sources.labels)

@@ -5,12 +5,15 @@ each item in the catalogue the sum of its raters' gradients. It never sees a use
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fedguild.errors import InputError
 from fedguild.messages.recommend import (
+    EXAM_CLIP,
+    EXAM_WEIGHT,
+    FOR_EVENTS,
     ITEM_ROWS,
     Catalogue,
     Examination,
@@ -18,7 +21,14 @@ from fedguild.messages.recommend import (
     RecommendOptions,
 )
 from fedguild.messages.rounds import Model
-from fedguild.models.factors import Descent, Objective, counts_in, descend, descend_noisily
+from fedguild.models.factors import (
+    PLENTY_OF_PAIRS,
+    Descent,
+    Objective,
+    counts_in,
+    descend,
+    descend_noisily,
+)
 from fedguild.models.moments import Scale
 from fedguild.models.recommend_quality import MARKS, Marks, quality
 from fedguild.strategies.course import Course, Total
@@ -29,7 +39,6 @@ from fedguild.wire import Array
 NAMES_SHARE = 0.35
 SCALE_SHARE = 0.03
 EXAM_SHARE = 0.04
-_EXAM_CLIP = 4.0
 # Members are scored mostly on items with more raters than this: a rare item's row follows each of
 # its ratings, made-up ones too.
 _SCORED_RATERS = 20
@@ -54,10 +63,11 @@ def coordinate(
     model = guild.train(training.course(), catalogue)
 
     exam = Examination(catalogue, model[ITEM_ROWS], model["raters"])
-    total = guild.tally(exam, MARKS, clip=_EXAM_CLIP, share=EXAM_SHARE)
+    total = guild.tally(exam, MARKS, clip=EXAM_CLIP, share=EXAM_SHARE)
     if total.vector[0] <= 10 * total.noise:
         return catalogue, {}
-    return catalogue, quality([Marks.of(total.vector, catalogue.scale)], implicit=options.implicit)
+    marks = total.vector / [EXAM_WEIGHT if guild.private else 1, 1, 1]
+    return catalogue, quality([Marks.of(marks, catalogue.scale)], implicit=options.implicit)
 
 
 def _agree_on_catalogue(
@@ -67,12 +77,15 @@ def _agree_on_catalogue(
     found = survey(
         guild, Inquiry(int(not options.implicit), options.min_raters, names_share, SCALE_SHARE)
     )
-    items = sorted(found.names if listed is None else listed)
+    raters = found.names
     if listed and not guild.private:
-        raters = guild.tally(RaterCount(tuple(items)), len(items), bound=EXACT_BOUND).vector
-        items = [
-            item for item, n in zip(items, raters, strict=True) if round(n) >= options.min_raters
-        ]
+        counts = guild.tally(RaterCount(tuple(listed)), len(listed), bound=EXACT_BOUND).vector
+        raters = {
+            item: n
+            for item, n in zip(listed, counts.round(), strict=True)
+            if n >= options.min_raters
+        }
+    items = sorted(listed if listed and guild.private else raters)
     if not items:
         raise InputError(
             "no item has enough raters to stand out of the privacy noise: name a `catalogue`"
@@ -80,9 +93,14 @@ def _agree_on_catalogue(
             else f"no item has {options.min_raters} raters or more. Items are compared as text, "
             "so check that the members, and any catalogue, write them alike"
         )
-    if guild.private and found.scales == [Scale()]:
-        raise InputError("there are too few users to find the ratings' scale at this epsilon")
-    return Catalogue(tuple(items), found.scales[0] if found.scales else Scale())
+    if found.scales and not found.scales[0].spread:
+        raise InputError(
+            "there are too few users to find the ratings' scale at this epsilon"
+            if guild.private
+            else f"the ratings are all equal, or too few. {FOR_EVENTS}"
+        )
+    pairs = PLENTY_OF_PAIRS if guild.private else round(sum(raters.values()))
+    return Catalogue(tuple(items), found.scales[0] if found.scales else Scale(), pairs)
 
 
 @dataclass
@@ -114,7 +132,7 @@ class _Training:
             rows = descend_noisily(
                 descent.rows, evidence, self.objective, total.noise, number, self.rounds
             )
-            descent = Descent(rows, np.empty(0), np.empty(0))
+            descent = replace(descent, rows=rows)
         else:
             descent = descend(descent, evidence, self.objective)
         self.latest = _model(descent, np.rint(raters), number)
@@ -123,14 +141,17 @@ class _Training:
     def gradient(self, model: Model, _round: int) -> Array:
         """Members are scored by how far the round's step lowers the loss on their ratings.
 
-        Under privacy the direction is needed before the step, so the rows so far stand in for it.
+        Under privacy the direction is needed before the step. There a rating scores by how well it
+        agrees with its item's bias so far: its error plus that bias, times that bias.
         """
         if self.private or self.latest is None:
-            direction, raters = model[ITEM_ROWS], np.maximum(model["raters"], 0)
+            biases, raters = model[ITEM_ROWS][:, 0], np.maximum(model["raters"], 0)
+            factors = np.zeros((self.items, self.objective.factors))
+            per_item = np.column_stack([biases, factors, biases**2])
         else:
-            direction, raters = self.latest["step"], self.latest["raters"]
-        weighted = direction * (raters / (raters + _SCORED_RATERS))[:, None] ** 2
-        per_item = np.column_stack([weighted, np.zeros(self.items)])
+            raters = self.latest["raters"]
+            per_item = np.column_stack([self.latest["step"], np.zeros(self.items)])
+        per_item *= (raters / (raters + _SCORED_RATERS))[:, None] ** 2
         return -np.concatenate([per_item.ravel(), np.zeros(self.objective.evidence_size(0))])
 
 

@@ -52,7 +52,7 @@ data = "west.csv"
 setting = "different_users"  # one catalogue; or "same_users", each member with its own items
 feedback = "explicit"        # ratings; or "implicit": clicks, views, purchases
 factors = 8
-# penalty = 15               # lower it for dense or noiseless data; 5 for implicit feedback
+# penalty = 15               # on the factors; the default is lower for implicit or few data
 # min_raters = 3             # different_users: items with fewer raters are left out
 # catalogue = "items.csv"    # different_users: a public list with the column item
 # holdout = 0.02             # the share of pairs that measures quality; 0.1 for implicit feedback
@@ -136,8 +136,10 @@ def _shared_item_marks(
     split: Split, items: tuple[str, ...] | None, options: RecommendOptions, rounds: int
 ) -> Marks:
     scale = Scale() if options.implicit else exact_scale(exact_sums(split.train.value))
-    fit = SharedItems(split, items or split.whole.items, scale, options.objective)
-    marks = fit.marks(train_shared_items(fit, rounds), split.train.raters(fit.items))
+    items = items or split.whole.items
+    raters = split.train.raters(items)
+    fit = SharedItems(split, items, scale, options.objective.sized(raters.sum()))
+    marks = fit.marks(train_shared_items(fit, rounds), raters)
     return Marks.of(marks.sum(axis=0), scale)
 
 
