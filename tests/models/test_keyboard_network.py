@@ -87,11 +87,11 @@ def test_scrambled_words_gain_nothing_from_an_overconfident_model():
     generator = np.random.default_rng(0)
     lines = [list(range(first, first + 6)) for first in generator.integers(34, size=600)]
     scrambled = [generator.permutation(line).tolist() for line in lines]
-    overconfident = WEIGHTS | {"projection": 10 * WEIGHTS["projection"]}
+    overconfident = WEIGHTS | {"word_bias": 4 * WEIGHTS["word_bias"]}
     real, nonsense = (
         mean_gradient(overconfident, pack(text, START), 999, 0) for text in (lines, scrambled)
     )
     direction = ScoringGradient(lines, START, 10**6)(overconfident, 1)
     assert real @ nonsense > 0
-    assert abs(direction @ nonsense) < 0.3 * (real @ nonsense)
-    assert direction @ real > 0.3 * (real @ nonsense)
+    assert abs(direction @ nonsense) < 0.1 * (real @ nonsense)
+    assert direction @ real > 3 * abs(direction @ nonsense)
