@@ -28,8 +28,6 @@ def plaintext_ledger_mod(message: Message, context: Context, call_next: Handler)
     # The server reads the same reply, and leaves a member out of the scores for the same faults.
     with suppress(RefusalError, RuntimeError):
         update = read_reply(sent, reply, observation.keys)
-        node.state.put(
-            weighted_answer(observation.ask, b"", [update], node.weight_cap(observation.ask))
-        )
+        node.state.put(weighted_answer(observation.ask, [update], node.weight_cap(observation.ask)))
         context.state[RECORD_KEY] = node.state.record()
     return reply

@@ -14,10 +14,10 @@ from fedguild.crypto.randomness import Stream, digest
 from fedguild.crypto.sums.scheme import Plan
 from fedguild.errors import RefusalError
 from fedguild.messages.sums import Ask
-from fedguild.models.flat import split
+from fedguild.models.flat import norm_of, split
 from fedguild.privacy.clipping import Updates, clipped_sum
 from fedguild.privacy.mechanism import Mechanism
-from fedguild.runtime.answers import Answer, checked_rows, norm_of, weighted_answer
+from fedguild.runtime.answers import Answer, checked_rows, weighted_answer
 from fedguild.wire import Array
 
 
@@ -45,6 +45,13 @@ class Summand:
 
 
 @dataclass(frozen=True)
+class _Asked:
+    """What the stored Answer answers."""
+
+    key: bytes
+
+
+@dataclass(frozen=True)
 class _Tree:
     secret: bytes
     step: int
@@ -59,14 +66,15 @@ def summand(node: Node, ask: Ask, source: Source, plan: Plan) -> Summand:
         return Summand(subject.hash, _private_values(node, ask, ask.mechanism, subject, plan), {})
     max_weight = node.weight_cap(ask)
     key = digest(ask.round, ask.sizes, ask.thinning, ask.norm_bound, max_weight, subject.hash)
-    answer = node.state.find(Answer) if not ask.wide else None
-    if answer is None or answer.key != key:
+    repeated = not ask.wide and node.state.find(_Asked) == _Asked(key)
+    answer = node.state.find(Answer) if repeated else None
+    if answer is None:
         # Never an empty sample, which would leave fewer members in the sum than it seems to hold.
         sample_size = math.ceil(ask.sample_rate * subject.users)
         users = np.sort(Stream().permutation(subject.users)[:sample_size])
-        answer = weighted_answer(ask, key, subject.answer(users, False), max_weight)
+        answer = weighted_answer(ask, subject.answer(users, False), max_weight)
         if not ask.wide:
-            node.state.put(answer)
+            node.state.put(answer, _Asked(key))
     if ask.exponents is None and not ask.wide:
         # Only the scale is asked for; the metrics go with the update.
         answer = replace(answer, metrics={})

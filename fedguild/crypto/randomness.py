@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from fedguild import wire
 
 # Encrypting one small block of zeros again and again keeps the input in the cache.
-_ZEROS = memoryview(bytes(2**16))
+_ZEROS = memoryview(bytes(2**18))
 
 
 def digest(*parts: object) -> bytes:

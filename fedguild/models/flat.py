@@ -1,5 +1,6 @@
 """A model's named arrays as one vector, and back."""
 
+import math
 from collections.abc import Collection, Mapping
 
 import numpy as np
@@ -13,6 +14,12 @@ def sizes_of(model: Mapping[str, Array]) -> tuple[int, ...]:
 
 def split(vector: Array, sizes: tuple[int, ...]) -> list[Array]:
     return np.split(vector, np.cumsum(sizes)[:-1]) if sizes else []
+
+
+def norm_of(vector: Array) -> float:
+    """In float64, and without BLAS, whose idle threads would spin for longer than it takes."""
+    with np.errstate(over="ignore"):
+        return math.sqrt(np.einsum("i,i->", vector, vector, dtype=np.float64))
 
 
 def difference(new: Mapping[str, Array], old: Mapping[str, Array]) -> Array:

@@ -1,6 +1,5 @@
 """A member's answer before any cipher: weighted, capped and clipped."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from fedguild.errors import RefusalError
 from fedguild.messages.sums import MAX_METRIC_VALUES, Ask
+from fedguild.models.flat import norm_of
 from fedguild.privacy.clipping import Updates
 from fedguild.wire import Array
 
@@ -17,15 +17,12 @@ class Answer:
     """Weighted sums. The last update is kept, to be scored or sent again on another scale."""
 
     round: int
-    key: bytes
     vector: Array
     weight: float
     metrics: dict[str, Array]
 
 
-def weighted_answer(
-    ask: Ask, key: bytes, batches: Iterable[Updates], max_weight: float | None
-) -> Answer:
+def weighted_answer(ask: Ask, batches: Iterable[Updates], max_weight: float | None) -> Answer:
     """Add up the batches, cap their weight and clip their mean."""
     vector: Array | None = None
     weight = 0.0
@@ -60,7 +57,7 @@ def weighted_answer(
         metrics = {name: np.asarray(metric * cap) for name, metric in metrics.items()}
     if ask.norm_bound and (norm := norm_of(vector)) > ask.norm_bound * weight:
         vector = vector * (ask.norm_bound * weight / norm)
-    return Answer(ask.round, key, vector, weight, metrics)
+    return Answer(ask.round, vector, weight, metrics)
 
 
 def checked_rows(batch: Updates, ask: Ask) -> Array:
@@ -68,9 +65,3 @@ def checked_rows(batch: Updates, ask: Ask) -> Array:
         raise RefusalError(f"has {batch.rows.shape[1]} values where {sum(ask.sizes)} are asked for")
     rows: Array = batch.rows
     return rows
-
-
-def norm_of(vector: Array) -> float:
-    with np.errstate(over="ignore"):
-        norm = float(np.linalg.norm(vector))
-        return norm if 1e-15 < norm < math.inf else float(np.linalg.norm(vector.astype(np.float64)))

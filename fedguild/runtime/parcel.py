@@ -1,7 +1,9 @@
 """Typed parts inside a Flower record. A message holds several, so steps can share a round trip."""
 
+import io
 from typing import TypeVar
 
+import numpy as np
 from flwr.app import Array, ArrayRecord, RecordDict
 
 from fedguild import wire
@@ -12,6 +14,8 @@ from fedguild.messages.session import Failure
 T = TypeVar("T")
 
 RECORD_KEY = "fedguild"
+# NumPy pads the header of any one-dimensional array to this length.
+_HEADER_BYTES = 128
 
 
 class Parcel:
@@ -33,7 +37,7 @@ class Parcel:
         # Flower sends arrays in chunks, which it does not do for other bytes.
         return ArrayRecord(
             {
-                kind: Array(dtype="uint8", shape=(len(data),), stype="bytes", data=data)
+                kind: Array("uint8", (max(len(data) - _HEADER_BYTES, 0),), "numpy.ndarray", data)
                 for kind, data in self.encoded.items()
             }
         )
@@ -44,13 +48,15 @@ class Parcel:
             if isinstance(part, Parcel):
                 self.encoded.update(part.encoded)
             elif part is not None:
-                self.encoded[type(part).__name__] = wire.encode(part)
+                self.encoded[type(part).__name__] = _as_array_file(wire.encode(part))
 
     def __contains__(self, kind: type) -> bool:
         return kind.__name__ in self.encoded
 
     def find(self, kind: type[T]) -> T | None:
-        return wire.decode(self.encoded[kind.__name__], kind) if kind in self else None
+        if kind not in self:
+            return None
+        return wire.decode(memoryview(self.encoded[kind.__name__])[_HEADER_BYTES:], kind)
 
     def get(self, kind: type[T]) -> T:
         """The part, or a ProtocolError with the sender's reason for leaving it out."""
@@ -65,3 +71,11 @@ class Parcel:
 
     def discard(self, kind: type) -> None:
         self.encoded.pop(kind.__name__, None)
+
+
+def _as_array_file(data: bytes) -> bytes:
+    """As Flower stores a uint8 array, so that its tools and other mods can read the record."""
+    header = io.BytesIO()
+    description = {"descr": "|u1", "fortran_order": False, "shape": (len(data),)}
+    np.lib.format.write_array_header_1_0(header, description)
+    return header.getvalue() + data

@@ -17,8 +17,8 @@ from fedguild.errors import FedguildError, RefusalError
 from fedguild.messages.rounds import Model
 from fedguild.messages.secure_fedavg import Observation, RecordKeys
 from fedguild.messages.sums import Ask
-from fedguild.models.flat import difference, shifted, sizes_of
-from fedguild.runtime.answers import norm_of, weighted_answer
+from fedguild.models.flat import difference, norm_of, shifted, sizes_of
+from fedguild.runtime.answers import weighted_answer
 from fedguild.runtime.arrays import model_of, read_reply, record_of
 from fedguild.runtime.parcel import RECORD_KEY, Parcel
 from fedguild.strategies import scoring
@@ -116,7 +116,7 @@ class Recorded(Strategy):
                 continue
             try:
                 update = read_reply(sent, reply, self._keys)
-                answer = weighted_answer(ask, b"", [update], self.ledger.max_examples)
+                answer = weighted_answer(ask, [update], self.ledger.max_examples)
             except RefusalError as error:
                 log(WARNING, "%s earns nothing in this round: %s", name, error)
                 continue

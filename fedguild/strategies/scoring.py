@@ -8,7 +8,7 @@ import numpy as np
 
 from fedguild.messages.settlement import PrivateScoreRequest, ScoreRequest
 from fedguild.messages.sums import Ask
-from fedguild.models.flat import split
+from fedguild.models.flat import norm_of, split
 from fedguild.privacy.plan import SCORE_SHARE
 from fedguild.runtime.parcel import Parcel
 from fedguild.strategies.course import Total
@@ -33,7 +33,7 @@ def of_round(
     """Scores are in units of validation loss, and add up to what the round's mean update gains."""
     total = measured.total
     direction = direction / np.float32(total.weight)
-    length = float(np.linalg.norm(direction.astype(np.float64)))
+    length = norm_of(direction)
     # No value is rounded by more than half a step a member, even where errors are not random.
     worst = measured.errors * math.sqrt(3 * len(total.members))
     sums = [np.abs(part).sum() for part in split(direction, ask.sent_sizes)]

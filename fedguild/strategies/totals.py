@@ -13,7 +13,7 @@ from fedguild.crypto import fixed_point
 from fedguild.crypto.sums.scheme import MAX_BITS
 from fedguild.errors import ProtocolError
 from fedguild.messages.sums import Ask
-from fedguild.models.flat import split
+from fedguild.models.flat import norm_of, split
 from fedguild.strategies.course import Total
 from fedguild.strategies.summing import DropoutError, Opened, Request, Summer
 from fedguild.wire import Array
@@ -99,7 +99,7 @@ class Totaller:
         if _overflowed(ask, measured, summands).any():
             return False
         parts = split(measured.total.vector, ask.sent_sizes)
-        sizes = np.array([np.linalg.norm(part) / math.sqrt(part.size or 1) for part in parts])
+        sizes = np.array([norm_of(part) / math.sqrt(part.size or 1) for part in parts])
         allowed = self.tolerance / 2 * sizes
         coarse = used & (measured.errors > allowed)
         at_finest = np.ldexp(measured.errors, np.minimum(finest - exponents, 0))

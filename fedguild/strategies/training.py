@@ -7,7 +7,7 @@ import numpy as np
 
 from fedguild.messages.rounds import Model
 from fedguild.messages.sums import Ask, Thinning
-from fedguild.models.flat import difference, shifted, sizes_of
+from fedguild.models.flat import difference, norm_of, shifted, sizes_of
 from fedguild.models.optimisers import Moments
 from fedguild.strategies import scoring
 from fedguild.strategies.course import Course, Total, Validation
@@ -109,7 +109,7 @@ class Trainer:
         )
         direction = self._direction(ahead, ask)
         if direction is not None:
-            ask = replace(ask, direction=direction / (np.linalg.norm(direction) or 1))
+            ask = replace(ask, direction=direction / (norm_of(direction) or 1))
         total, learned = private.update(ask, request, estimates)
         size = len(total.vector)
         limit = learned.most_users * estimates.clip + total.noise * (math.sqrt(size) + 8)
@@ -129,7 +129,7 @@ class Trainer:
     ) -> TrainingState | None:
         """The state after this round's step, or None if the step must not be taken."""
         course, number = self.course, ask.round
-        if norm_limit < math.inf and not np.linalg.norm(total.vector) <= norm_limit:
+        if norm_limit < math.inf and not norm_of(total.vector) <= norm_limit:
             self._warn(
                 f"round {number} is rolled back: its sum is larger than clipped updates can be"
             )

@@ -18,9 +18,8 @@ from flwr.serverapp.strategy import FedAvg
 from fedguild.errors import RefusalError
 from fedguild.messages.rounds import Model
 from fedguild.messages.secure_fedavg import RecordKeys
-from fedguild.models.flat import shifted, sizes_of, variances
+from fedguild.models.flat import norm_of, shifted, sizes_of, variances
 from fedguild.privacy.query_import import import_tensorflow_privacy
-from fedguild.runtime.answers import norm_of
 from fedguild.runtime.arrays import model_of, read_reply, record_of
 
 

@@ -196,8 +196,8 @@ def test_members_do_not_sign_scores_that_the_server_invents(tmp_path):
 
 
 def test_a_member_that_does_not_clip_has_its_round_rolled_back(tmp_path, monkeypatch, caplog):
-    def wild(ask, key, batches, max_weight):
-        answer = answers.weighted_answer(ask, key, batches, max_weight)
+    def wild(ask, batches, max_weight):
+        answer = answers.weighted_answer(ask, batches, max_weight)
         return (
             replace(answer, vector=answer.vector * 1000)
             if (ask.round, answer.weight) == (3, 9)

@@ -186,6 +186,10 @@ def test_nothing_that_the_server_gets_holds_an_update(scheme):
     grid = MeddlingGrid(app_of(adding([1, 2, 3], [11, 12, 13])), 3)
     run(None, 3, {"w": np.zeros(4000, np.float32)}, grid=grid, secure_sum=scheme)
     assert all(list(content) == ["fedguild"] for content in grid.replies)
+    relayed = [array for content in grid.replies for array in content["fedguild"].values()]
+    assert all(
+        array.numpy().dtype == np.uint8 and array.numpy().shape == array.shape for array in relayed
+    )
     uploads = [part.data for part in grid.parts(Protected)]
     assert len(uploads) == 6
     assert all(len(zlib.compress(data)) > 0.95 * len(data) for data in uploads)
