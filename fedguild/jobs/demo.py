@@ -7,14 +7,14 @@ from fedguild import files
 from fedguild.data.output import write_csv
 from fedguild.data.text import chat_lines
 from fedguild.errors import InputError
-from fedguild.jobs.run_folder import STATE_FOLDER
+from fedguild.jobs.run_folder import JOB_FOLDER
 from fedguild.jobs.runner import run_job
 from fedguild.jobs.summary import Summary
 from fedguild.runtime.display import Display
 
 MEMBERS = ("north", "south", "east", "west", "centre")
 SCRAMBLED = "scrambled"
-JOB_FILE = Path("job/job.toml")
+JOB_FILE = Path(JOB_FOLDER, "job.toml")
 
 _PUBLIC_EVERY, _PUBLIC_LINES_EACH = 12, 50
 _SCRAMBLED_USERS = 12
@@ -42,8 +42,7 @@ def run_demo(out: Path, display: Display) -> Summary:
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise InputError(f"{out} is not empty: choose another --out")
     display.progress("Sharing out the chat between the members")
-    (out / STATE_FOLDER).mkdir(parents=True)  # marks the folder, job and all, as a run's
-    return run_job(write_demo_job(out / JOB_FILE.parent), out, display=display)
+    return run_job(write_demo_job(out / JOB_FOLDER), out, display=display)
 
 
 def write_demo_job(folder: Path) -> Path:

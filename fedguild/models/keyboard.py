@@ -4,6 +4,7 @@ An LSTM whose forget gate is one minus its input gate, with its output projected
 embedding, which also scores the next word. Suggestions need NumPy alone.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -27,6 +28,10 @@ def _shapes(words: int, embedding: int, units: int) -> dict[str, tuple[int, ...]
         "projection": (units, embedding),
         "word_bias": (words,),
     }
+
+
+def weight_count(words: int, embedding: int, units: int) -> int:
+    return sum(map(math.prod, _shapes(words, embedding, units).values()))
 
 
 def initial_weights(word_counts: Array, embedding: int, units: int) -> Weights:

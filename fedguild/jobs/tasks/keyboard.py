@@ -9,7 +9,7 @@ from fedguild.jobs.job import Job
 from fedguild.jobs.task import Report, Rows, Task
 from fedguild.messages.keyboard import CENSUS_SHARE, EXAM_SHARE, KeyboardOptions
 from fedguild.messages.rounds import MODEL_FILE, Lesson
-from fedguild.models.keyboard import Keyboard
+from fedguild.models.keyboard import Keyboard, weight_count
 from fedguild.models.vocabulary import Vocabulary
 from fedguild.privacy.settings import Schedule
 
@@ -70,6 +70,7 @@ def _schedule(job: Job[KeyboardOptions]) -> Schedule:
         rounds=job.file.rounds or (PRIVATE_ROUNDS if job.file.privacy else ROUNDS),
         tally_share=CENSUS_SHARE + (0 if job.public else 2 * EXAM_SHARE),
         scored=job.public is not None,
+        values=weight_count(*job.options.sizes(private=job.file.privacy is not None)),
     )
 
 
