@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import random
 import signal
 import socket
 import subprocess
@@ -11,6 +10,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from support_keyboard import chat, write_job
 from typer.testing import CliRunner
 
 from fedguild import files
@@ -49,46 +49,9 @@ def wait_for_port(port):
     wait_until(listening)
 
 
-def keyboard_job(folder, names, rounds, users=12):
-    """A tiny private keyboard job on made-up text."""
-    words = [
-        "we",
-        "you",
-        "they",
-        "like",
-        "see",
-        "want",
-        "the",
-        "a",
-        "red",
-        "old",
-        "cat",
-        "dog",
-        "house",
-        "today",
-        "again",
-    ]
-    rng = random.Random(0)
-
-    def line():
-        start = rng.randrange(len(words) - 5)
-        return " ".join(words[start : start + 5])
-
-    folder.mkdir(exist_ok=True)
-    (folder / "public.txt").write_text("".join(f"{line()}\n" for _ in range(400)))
-    for name in names:
-        rows = (f"{name}{user},{line()}\n" for user in range(users) for _ in range(6))
-        (folder / f"{name}.csv").write_text("user,text\n" + "".join(rows))
-    job = {
-        "task": "keyboard",
-        "rounds": rounds,
-        "public": "public.txt",
-        "members": [{"name": name, "data": f"{name}.csv"} for name in names],
-        "privacy": {"epsilon": 8, "sample_rate": 0.5},
-        "model": {"embedding": 8, "units": 16, "pretrain": False},
-    }
-    files.write_toml(folder / "job.toml", job)
-    return folder / "job.toml"
+def keyboard_job(folder, names, rounds):
+    tables = {name: chat(name) for name in names}
+    return write_job(folder, tables, rounds=rounds, privacy={"epsilon": 8, "sample_rate": 0.5})
 
 
 def init_members(root, names):
@@ -155,7 +118,7 @@ class Loopback:
                 env=os.environ | {"PATH": path},
                 stdout=log,
                 stderr=log,
-                start_new_session=True,
+                process_group=0,
             )
         return self.processes[party]
 

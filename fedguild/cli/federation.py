@@ -92,4 +92,7 @@ def _show(roster: "Roster") -> None:
     from fedguild.jobs.founding import fingerprint
 
     print(f"Members: {', '.join(member.name for member in roster.members)}")
+    for member in roster.members:
+        if member.max_weight:
+            print(f"{member.name} counts at most {member.max_weight:,.0f} examples a round")
     print(f"Fingerprint: {fingerprint(roster)}")

@@ -107,10 +107,15 @@ def submit_job(
 
 def _in_federation(job: Job[Any], federation: Federation, folder: Path) -> Job[Any]:
     """The job with the federation's chain and contract, for which alone its members sign."""
-    known = [card.name for card in federation.members]
-    for name in job.names:
-        if name not in known:
-            raise InputError(f"{job.path}: {name!r} is no member; {files.nearest(name, known)}")
+    cards = {card.name: card for card in federation.members}
+    for member in job.file.members:
+        if (card := cards.get(member.name)) is None:
+            hint = files.nearest(member.name, cards)
+            raise InputError(f"{job.path}: {member.name!r} is no member; {hint}")
+        if member.max_weight not in (None, card.max_weight):
+            raise InputError(
+                f"{job.path}: the max_weight of {card.name} is not the one on its card"
+            )
     chain = federation.ledger.relative_to(folder)
     ledger = dataclasses.replace(
         job.file.ledger, url=chain.url, contract=chain.contract, account=chain.account

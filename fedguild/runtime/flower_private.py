@@ -31,6 +31,7 @@ from flwr.supercore.run import Run
 from flwr.supercore.runtime import RuntimeHttpClient
 from flwr.supercore.task_identity import TaskIdentity
 from flwr.supernode.fleet_http_client import FleetHttpClient
+from google.protobuf.message import DecodeError
 
 from fedguild import wire
 from fedguild.errors import ProtocolError
@@ -250,13 +251,15 @@ def _upload(client: Any, node: Node, message: Message, announce: Callable[..., A
 def _download_all(client: Any, node: Node, found: Any) -> Iterator[Message]:
     """Fetch announced messages. One that cannot be fetched arrives as an error."""
     for shell, tree in zip(found.messages_list, found.message_object_trees, strict=True):
-        # Only the announced metadata was checked by the SuperLink, so the uploaded copy is unused.
+        # Only the announced metadata was checked by the SuperLink, not its uploaded copy.
         message = serde.message_from_proto(shell)
         run_id = message.metadata.run_id
         try:
+            # Fetch every object: confirming deletes them, which must wait for the upload's end.
+            uploaded = _download(client, node, run_id, tree)
             if message.has_content():
-                message.content = _download(client, node, run_id, tree.children[0])
-        except (transfer.ObjectPullError, LookupError, ValueError, TypeError) as error:
+                message.content = uploaded.content
+        except (transfer.ObjectPullError, DecodeError, LookupError, ValueError, TypeError) as error:
             problem = Error(0, f"a message did not arrive whole: {error}")
             message = make_message(message.metadata, error=problem)
         client.ConfirmMessageReceived(
@@ -267,7 +270,7 @@ def _download_all(client: Any, node: Node, found: Any) -> Iterator[Message]:
         yield message
 
 
-def _download(client: Any, node: Node, run_id: int, tree: ObjectTree) -> RecordDict:
+def _download(client: Any, node: Node, run_id: int, tree: ObjectTree) -> Message:
     pull = object_calls.make_pull_object_fn_protobuf(client.PullObject, node, run_id)
     size = 0
 
@@ -284,7 +287,7 @@ def _download(client: Any, node: Node, run_id: int, tree: ObjectTree) -> RecordD
         tree,
         pull_within_limit,
         lambda _: None,
-        return_type=RecordDict,
+        return_type=Message,
         initial_backoff=0.02,
         backoff_cap=0.5,
         max_tries_per_object=125,

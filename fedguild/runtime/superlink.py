@@ -29,6 +29,8 @@ def superlink(
     """Serve until the block ends. Nothing is stored: a run's state is in its run folder."""
     app = flower_private.create_superlink(node_keys)
     logging.getLogger("flwr").setLevel(logging.WARNING)
+    # Refusals are routine, and the caller gets the reason.
+    logging.getLogger("flwr").addFilter(lambda record: "[ApiError:" not in record.getMessage())
     on_roster = {base64.b64encode(key.encode()).decode() for key in node_keys.values()}
 
     def refusal(path: str, headers: Headers) -> str | None:

@@ -114,6 +114,15 @@ def test_a_swapped_card_changes_the_fingerprint(tmp_path, cards, folder):
         federation_command("join", tmp_path / "shop", invitation, cards[0], forged)
 
 
+def test_a_weight_cap_reaches_the_other_members_rosters(tmp_path, cards, folder):
+    options = "--data", __file__, "--task", "keras", "--max-weight", 500
+    federation_command("init", tmp_path / "capped", *options)
+    card = tmp_path / "capped/capped.card"
+    joined = federation_command("join", tmp_path / "bank", folder / "invitation.toml", card)
+    assert "capped counts at most 500 examples" in joined.stdout
+    assert Home(tmp_path / "bank").roster["capped"].max_weight == 500
+
+
 def test_one_party_cannot_take_two_seats(tmp_path, cards):
     twin = tmp_path / "twin.card"
     twin.write_text(cards[0].read_text().replace('"bank"', '"twin"'))
