@@ -228,13 +228,14 @@ def verify(
 ) -> None:
     """Audit the hash chain, signatures, shares, model files and members' receipts."""
     from fedguild.ledger import audit
+    from fedguild.ledger.book import LEDGER_FOLDER
     from fedguild.ledger.member import RECEIPTS
     from fedguild.ledger.places import Place, is_address
 
     if is_address(target):
         place = Place.find(target, url)
         findings = audit.audit_chain(place.history, place.run(run))
-    elif not any(Path(target, RECEIPTS).glob("*/*")):
+    elif Path(target, LEDGER_FOLDER).exists() or not Path(target, RECEIPTS).exists():
         findings = audit.audit_run(Path(target), url)
     elif url is None:
         raise InputError("a member's folder needs --url: a node's URL, or a chain file")

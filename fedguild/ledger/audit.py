@@ -3,7 +3,6 @@
 Each function yields a line for everything that it has checked, or could not check from here.
 """
 
-import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -63,8 +62,7 @@ def audit_run(folder: Path, url: str | None = None) -> Iterator[str]:
             f"round {count + 1} is in the run folder but not on the chain; "
             "`fedguild ledger flush` sends it"
         )
-    if not count:
-        raise MismatchError("the run has no recorded round")
+    _require_rounds(run)
 
     homes = {seat.name: folder / member.MEMBERS_FOLDER / seat.name for seat in book.terms.seats}
     away = [name for name, home in homes.items() if not home.is_dir()]
@@ -75,8 +73,8 @@ def audit_run(folder: Path, url: str | None = None) -> Iterator[str]:
     yield f"model: {len(here)} of {len(listed)} files are here, and match round {count}"
 
     if (summary := folder / "summary.json").exists():
-        _check_summary(summary, shares.named_shares(run.terms, run.rounds[-1].entry.marks))
-        yield "summary: the contributions match the chain"
+        _check_summary(summary, run)
+        yield "summary: the contributions and the privacy claim agree with the chain"
     signed = _signatures(run)
     for name, home in homes.items():
         if name not in away:
@@ -91,13 +89,17 @@ def audit_run(folder: Path, url: str | None = None) -> Iterator[str]:
 def audit_member(folder: Path, url: str) -> Iterator[str]:
     """Check one member's receipts and model files, with nothing from the coordinator."""
     chain = Chain(url)
-    for path in sorted((folder / member.RECEIPTS).glob(f"*/{member.TERMS_FILE}")):
-        terms = files.load(path, Terms)
+    shelves = {path.parent for path in (folder / member.RECEIPTS).glob("*/*")}
+    if not shelves:
+        raise MismatchError(f"{folder} holds no receipt")
+    for shelf in sorted(shelves):
+        terms = files.load(shelf / member.TERMS_FILE, Terms)
         history = History(Guild.of(chain, terms.domain))
         run = _find_run(history, terms)
         yield from audit_chain(history, run)
-        if not (receipts := member.read_receipts(path.parent)):
-            raise MismatchError(f"{path.parent} holds no receipt")
+        _require_rounds(run)
+        if not (receipts := member.read_receipts(shelf)):
+            raise MismatchError(f"{shelf} holds no receipt")
         yield from _audit_receipts(run, _signatures(run), receipts[0].member, folder)
 
 
@@ -107,6 +109,11 @@ def _find_run(history: History, terms: Terms) -> Run:
         if ours.name != theirs.name:
             raise MismatchError(f"{ours.name}'s seat is enrolled as {theirs.name}")
     return run
+
+
+def _require_rounds(run: Run) -> None:
+    if not run.rounds:
+        raise MismatchError("the run has no recorded round")
 
 
 def _signatures(run: Run) -> list[tuple[bytes, set[str]]]:
@@ -140,22 +147,29 @@ def _audit_receipts(
     if unrecorded := sorted({receipt.index for receipt in receipts} - matched):
         listed = ", ".join(map(str, unrecorded[:10]))
         yield f"{name}: what it signed as round {listed} is not on the chain, as after a crash"
+    if digests[-1] not in held:
+        yield f"not checked: {name} did not sign round {len(signed)}, so no receipt lists its model"
 
 
 def _check_files(folder: Path, listed: Mapping[str, str], index: int) -> None:
     for name, digest in sorted(listed.items()):
-        path = folder / name
-        if Path(name).is_absolute() or ".." in Path(name).parts or not path.is_file():
+        if not (path := folder / name).is_file():
             raise MismatchError(f"{path} is missing: round {index} records it")
-        with path.open("rb") as file:
-            if hashlib.file_digest(file, "sha256").hexdigest() != digest:
-                raise MismatchError(f"{path} differs from the file that round {index} records")
+        if not member.holds(folder, name, digest):
+            raise MismatchError(f"{path} differs from the file that round {index} records")
 
 
-def _check_summary(path: Path, recorded: dict[str, float]) -> None:
+def _check_summary(path: Path, run: Run) -> None:
     try:
-        stated = json.loads(path.read_bytes())["contributions"]
+        summary = json.loads(path.read_bytes())
+        stated, privacy = summary["contributions"], summary.get("privacy")
+        claimed = None if privacy is None else float(privacy["epsilon"])
     except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{path} is damaged: it has no contributions") from error
-    if stated != recorded:
+        raise InputError(f"{path} is damaged: it lacks contributions or epsilon") from error
+    last = run.rounds[-1].entry
+    if stated != shares.named_shares(run.terms, last.marks):
         raise MismatchError(f"the contributions in {path} are not those on the chain")
+    # Measuring the final model spends a little more after the last round.
+    spent = entries.outcome_of(run.terms, last).epsilon
+    if claimed is not None and (spent is None or not claimed >= spent):
+        raise MismatchError(f"{path} claims more privacy than the chain records")

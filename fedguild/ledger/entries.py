@@ -82,6 +82,9 @@ def run_key(terms: Terms) -> bytes:
 
 def model_hash(files: Mapping[str, str]) -> bytes:
     """Keccak-256 of a listing of the files as `sha256sum` prints it, sorted by path."""
+    if any("\n" in path + digest or " " in digest for path, digest in files.items()):
+        # Two different lists of files could then read the same.
+        raise ProtocolError("a list of model files has a line break, or a space in a hash")
     return keccak("".join(f"{files[path]}  {path}\n" for path in sorted(files)).encode())
 
 

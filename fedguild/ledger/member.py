@@ -4,6 +4,7 @@ The member needs no access to the chain. It works out the shares itself, so its 
 for the payout rule, the totals and the order of rounds. Its own score is for the caller to check.
 """
 
+import hashlib
 import itertools
 import os
 import re
@@ -47,8 +48,7 @@ def sign_round(
     digest = entries.digest_of(terms, round_)
     if not (shelf / TERMS_FILE).exists():
         files.store(shelf / TERMS_FILE, terms)
-    prefix, listed = f"{MEMBERS_FOLDER}/{name}/", proposal.outcome.files
-    own = {path.removeprefix(prefix): listed[path] for path in listed if path.startswith(prefix)}
+    own = _own_files(folder, name, proposal.outcome.files)
     receipt = Receipt(name, round_.index, round_.previous, digest, own)
     files.store(_receipt_path(shelf, round_.index, digest), receipt)
     return entries.sign(account.key, digest)
@@ -61,6 +61,25 @@ def shelf_of(folder: Path, terms: Terms) -> Path:
 
 def read_receipts(shelf: Path) -> list[Receipt]:
     return [files.load(path, Receipt) for path in sorted(shelf.glob("*.receipt"))]
+
+
+def holds(folder: Path, name: str, digest: str) -> bool:
+    """Whether a file inside the folder has this SHA-256. The name may come from a peer."""
+    path = folder / name
+    if Path(name).is_absolute() or ".." in Path(name).parts or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest() == digest
+
+
+def _own_files(folder: Path, name: str, listed: dict[str, str]) -> dict[str, str]:
+    """The member's part of a split model, and its copy of a shared one if it has that by now."""
+    prefix = f"{MEMBERS_FOLDER}/{name}/"
+    return {
+        path.removeprefix(prefix): digest
+        for path, digest in listed.items()
+        if path.startswith(prefix) or holds(folder, path, digest)
+    }
 
 
 def _receipt_path(shelf: Path, index: int, digest: bytes) -> Path:

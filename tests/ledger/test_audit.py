@@ -113,3 +113,52 @@ def test_what_members_hold_elsewhere_is_said_and_they_check_it(run, tmp_path):
     flip(home / "part.bin", 0)
     with pytest.raises(MismatchError, match=r"part\.bin differs"):
         list(audit_member(home, run.book.url))
+
+
+def test_a_members_copy_of_the_shared_model_is_checked(run):
+    proposal, copy = run.propose(), run.keys / "cat" / "model.bin"
+    shutil.copy(run.folder / "model.bin", copy)
+    run.book.record(run.book.seal(proposal, {n: run.sign(n, proposal) for n in run.names}))
+    assert "cat: receipts match 3 of 4 rounds" in audit_member(run.keys / "cat", run.book.url)
+    flip(copy, 0)
+    with pytest.raises(MismatchError, match=r"cat/model\.bin differs"):
+        list(audit_member(run.keys / "cat", run.book.url))
+
+
+def test_a_member_is_told_when_its_model_was_not_checked(run):
+    run.play(present=["ant", "cat"])
+    assert "bee did not sign round 4" in list(audit_member(run.keys / "bee", run.book.url))[-1]
+
+
+def test_a_members_audit_fails_if_there_is_nothing_to_check(local):
+    local.seal()
+    with pytest.raises(MismatchError, match="no recorded round"):
+        list(audit_member(local.keys / "ant", local.book.url))
+    (member.shelf_of(local.keys / "ant", local.terms) / member.TERMS_FILE).unlink()
+    with pytest.raises(FedguildError, match="terms"):
+        list(audit_member(local.keys / "ant", local.book.url))
+
+
+def test_a_file_cannot_be_hidden_inside_another_entry_of_the_listing(run, tmp_path):
+    listed = run.latest.outcome.files
+    merged = {f"{PART}\n{listed['model.bin']}  model.bin": listed[PART]}
+    forged = replace(run.latest.round, outcome=replace(run.latest.outcome, files=merged))
+    files.store(run.book.folder / "rounds" / "000003.round", replace(run.latest, round=forged))
+    (run.keys / "bee").rename(tmp_path / "elsewhere")
+    flip(run.folder / "model.bin", 0)
+    with pytest.raises(FedguildError, match="line break"):
+        list(audit_run(run.folder))
+
+
+def test_a_summary_cannot_claim_more_privacy_than_the_chain_records(local):
+    def claim(epsilon):
+        summary = {"contributions": local.book.contributions(), "privacy": {"epsilon": epsilon}}
+        (local.folder / "summary.json").write_text(json.dumps(summary))
+
+    local.play()
+    claim(8.0)
+    fails(local, "claims more privacy")
+    local.play(epsilon=7.5)
+    assert list(audit_run(local.folder))
+    claim(1.0)
+    fails(local, "claims more privacy")

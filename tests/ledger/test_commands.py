@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 from fedguild.cli.main import app
 from fedguild.errors import InputError
 from fedguild.ledger.accounts import load_account
+from fedguild.ledger.audit import MismatchError
 from fedguild.ledger.book import Book
 from fedguild.ledger.records import LedgerSettings
 
@@ -153,3 +154,11 @@ def test_bad_input_names_its_cause(local, tmp_path):
     ]:
         with pytest.raises(InputError, match=reason):
             fedguild(*words)
+
+
+def test_a_stray_receipts_folder_does_not_switch_the_audit_off(local):
+    local.play()
+    (local.folder / "model.bin").write_bytes(b"another model")
+    (local.folder / "receipts" / "any" / "thing").mkdir(parents=True)
+    with pytest.raises(MismatchError, match=r"model\.bin differs"):
+        fedguild("ledger", "verify", local.folder, "--url", local.book.url)
