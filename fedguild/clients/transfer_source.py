@@ -17,7 +17,7 @@ from fedguild.data.shared_rows import in_id_order
 from fedguild.errors import ProtocolError, RefusalError
 from fedguild.messages.relay import Findings
 from fedguild.messages.transfer import Totals, TransferOptions
-from fedguild.models.transfer import FEW_ROWS, MAX_CLASS_WEIGHT, Source
+from fedguild.models.transfer import FEW_IN_CLASS, FEW_ROWS, MAX_CLASS_WEIGHT, Source
 from fedguild.models.transfer_encoder import archive
 from fedguild.models.transfer_graph import MAX_BASIS_COLUMNS
 from fedguild.models.transfer_part import ENCODER_FILE
@@ -32,14 +32,16 @@ async def source_role(link: Link, seat: Seat[TransferOptions], encoder: Any) -> 
     source = Source(own, seat.label or "", encoder)
     rows = await open_shared(link, own, holdout=seat.options.holdout)
     train, held_out = rows.positions[rows.train], rows.positions[rows.held_out]
-    if np.count_nonzero(source.one_hot[train].any(axis=0)) < 2:
+    class_sizes = source.one_hot[train].sum(axis=0)
+    if np.count_nonzero(class_sizes) < 2:
         raise RefusalError("the shared rows must cover at least two classes")
     few = len(train) < FEW_ROWS
-    if few:
+    if few or class_sizes[class_sizes > 0].min() < FEW_IN_CLASS:
         seat.require(
             FEW_ROWS_LEAK,
-            f"With fewer than {FEW_ROWS} shared training rows, {link.others[0]} can infer the "
-            f"labels of the shared rows. {seat.name}'s other rows stay private.",
+            f"With fewer than {FEW_ROWS} shared training rows, or {FEW_IN_CLASS} of a class, "
+            f"{link.others[0]} can infer the labels of the shared rows. "
+            f"{seat.name}'s other rows stay private.",
         )
 
     link.progress("training the source's encoder")
@@ -65,9 +67,10 @@ async def _teach(link: Link, source: Source, shared: Array) -> None:
     (target,) = link.others
     representations, moments = source.teach(shared)
     basis = await link.receive(target, EncryptedMatrix)
-    if max(basis.matrix.shape[1:], default=0) > MAX_BASIS_COLUMNS:
-        raise ProtocolError(f"from {target}: a basis wider than {MAX_BASIS_COLUMNS} columns")
-    link.send(target, Lender(basis).multiply(representations, MAX_CLASS_WEIGHT))
+    with link.blaming(target):
+        if max(basis.matrix.shape[1:], default=0) > MAX_BASIS_COLUMNS:
+            raise ProtocolError(f"a basis wider than {MAX_BASIS_COLUMNS} columns")
+        link.send(target, Lender(basis).multiply(representations, MAX_CLASS_WEIGHT))
     link.send(target, Totals(source.classes, moments.mean, moments.sum_of_squares))
 
 

@@ -2,7 +2,7 @@
 
 Who learns what: the target learns the shared ids, the class names, and sums over the source's
 representations of the shared rows: one for each class and basis column, a mean and a sum of
-squares. With few shared rows those sums give away the labels of these rows.
+squares. With few shared rows, or a rare class, those sums give away the labels of these rows.
 """
 
 from typing import Any
@@ -54,11 +54,13 @@ async def _learn(link: Link, target: Target, shared: Array) -> tuple[str, ...]:
     (source,) = link.others
     receiver = Receiver(target.basis.values[shared], _USUAL_CLASSES)
     link.send(source, receiver.encrypted)
-    product = receiver.open(await link.receive(source, MaskedProduct))
-    totals = await link.receive(source, Totals)
-    fits = totals.mean.shape == product.shape[1:] == (min(len(totals.classes), MAX_CLASSES),)
-    if not (fits and np.isfinite([*totals.mean, totals.sum_of_squares]).all()):
-        raise ProtocolError(f"from {source}: the totals do not fit the product")
+    with link.blaming(source):
+        product = receiver.open(await link.receive(source, MaskedProduct))
+        totals = await link.receive(source, Totals)
+        fits = totals.mean.shape == product.shape[1:] == (len(totals.classes),)
+        fits &= 2 <= len(set(totals.classes)) == len(totals.classes) <= MAX_CLASSES
+        if not (fits and np.isfinite([*totals.mean, totals.sum_of_squares]).all()):
+            raise ProtocolError("the totals do not fit the product")
     link.progress("training the target's encoder")
     target.learn(shared, product, Moments(totals.mean, totals.sum_of_squares))
     return totals.classes

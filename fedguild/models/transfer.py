@@ -21,6 +21,8 @@ MAX_CLASS_WEIGHT = 3.0
 # The target gets one equation a class for each basis column. Labels are sparse, so the equations
 # can determine those of several times as many rows.
 FEW_ROWS = 4 * MAX_BASIS_COLUMNS
+# However many rows are shared, the equations single out those of a class that is this rare.
+FEW_IN_CLASS = MAX_BASIS_COLUMNS
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,17 @@
 """Keras encoders into the members' shared representation, which has one axis for each class."""
 
+import json
 import tempfile
 import zipfile
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fedguild.errors import InputError
+from fedguild.models.keras_blueprint import check_approved, read_blueprint
 from fedguild.models.quiet_tensorflow import keras
 from fedguild.wire import Array
 
@@ -19,10 +23,27 @@ _LEARNING_RATE = 0.005
 _INPUT_NOISE = 0.1
 
 
-def load_encoder(path: Path) -> Any:
-    """A member's own file. No model ever comes from the server or the other member."""
-    try:
+def load_encoder(path: Path, allowed: Collection[str]) -> Any:
+    """A file that a job names. Only the checked blueprint is built; the file adds the weights."""
+    blueprint = read_blueprint(path)
+    check_approved(blueprint, allowed)
+    with _reading(path):
+        model = keras.saving.deserialize_keras_object(json.loads(blueprint), safe_mode=True)
+        if model.built:
+            model.load_weights(path)
+    return model
+
+
+def load_trained(path: Path) -> Any:
+    """The file that this member wrote at the end of a run."""
+    with _reading(path):
         return keras.saving.load_model(path, compile=False)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
     except (OSError, ValueError, TypeError, KeyError, zipfile.BadZipFile) as error:
         raise InputError(f"{path} is not a usable .keras model: {error}") from error
 

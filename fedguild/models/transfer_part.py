@@ -43,9 +43,9 @@ def load_part(folder: Path) -> Classifier:
     part = files.load(folder / PART_FILE, TransferPart)
     if part.weights:
         return Classifier(part, partial(_default_encoder, part.weights))
-    from fedguild.models.transfer_encoder import load_encoder, represent
+    from fedguild.models.transfer_encoder import load_trained, represent
 
-    return Classifier(part, partial(represent, load_encoder(folder / ENCODER_FILE)))
+    return Classifier(part, partial(represent, load_trained(folder / ENCODER_FILE)))
 
 
 def _default_encoder(weights: tuple[Array, ...], matrix: Array) -> Array:

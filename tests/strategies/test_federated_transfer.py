@@ -1,14 +1,21 @@
+from dataclasses import replace
+
+import numpy as np
 import pytest
 from support_boost import write_tables
 from support_tables import two_views
 
+from fedguild.clients.transfer import named_encoder
 from fedguild.clients.transfer_app import TransferMember, transfer_app
-from fedguild.errors import FedguildError
+from fedguild.crypto.product_matrix import MaskedProduct
+from fedguild.errors import FedguildError, RefusalError
 from fedguild.jobs.tasks.transfer import TASK
 from fedguild.ledger.places import Place
+from fedguild.messages.transfer import TransferOptions
 from fedguild.models import transfer_encoder
 from fedguild.models.quiet_tensorflow import keras
 from fedguild.runtime.home import simulate_homes
+from fedguild.runtime.link import Link
 from fedguild.runtime.local_grid import LocalGrid
 from fedguild.runtime.policy import Policy
 from fedguild.strategies.plugin import Ledger
@@ -18,8 +25,8 @@ SOURCE, TARGET, LABELS = two_views(rows=500, shared=30)
 LEAK = ("few-shared-rows",)
 
 
-def grid(folder, encoder=None, allow=(), homes=()):
-    data = write_tables(folder, {"bank": SOURCE, "shop": TARGET})
+def grid(folder, encoder=None, allow=(), homes=(), source=SOURCE, target=TARGET):
+    data = write_tables(folder, {"bank": source, "shop": target})
     members = [
         TransferMember("bank", data["bank"], folder / "run", label="y", allow=allow),
         TransferMember("shop", data["shop"], folder / "run", encoder=encoder),
@@ -53,3 +60,43 @@ def test_an_encoder_of_the_wrong_width_is_reported_at_its_member(tmp_path, caplo
     with pytest.raises(FedguildError, match="shop: has a problem"):
         FederatedTransfer("bank").start(grid(tmp_path, encoder, allow=LEAK))
     assert "rows of 2 numbers" in caplog.text
+
+
+def test_a_rare_class_among_many_shared_rows_needs_the_same_consent(tmp_path):
+    source, target, _ = two_views(rows=700, shared=600)
+    source["y"] = np.where(np.arange(len(source)) % 49 == 0, "fraud", "fine")
+    with pytest.raises(FedguildError, match=r"bank: .*few-shared-rows"):
+        FederatedTransfer("bank").start(grid(tmp_path, source=source, target=target))
+
+
+def named(folder, *allow):
+    options = TransferOptions(target_encoder="own.keras")
+    return named_encoder(options, folder / "shop.csv", Policy("shop", allow=allow), is_source=False)
+
+
+@pytest.mark.parametrize("inputs", [[keras.Input((2,))], []])
+def test_a_job_gets_only_the_encoder_that_the_policy_names(tmp_path, inputs):
+    saved = keras.Sequential([*inputs, keras.layers.Dense(4)])
+    saved.save(tmp_path / "own.keras")
+    with pytest.raises(RefusalError, match=r"encoder:own\.keras"):
+        named(tmp_path, "encoder:other.keras")
+    np.testing.assert_equal(named(tmp_path, "encoder:own.keras").get_weights(), saved.get_weights())
+
+
+def test_an_encoder_that_could_run_code_needs_its_hash_approved(tmp_path):
+    layers = [keras.Input((2,)), keras.layers.Lambda(keras.activations.relu)]
+    keras.Sequential(layers).save(tmp_path / "own.keras")
+    with pytest.raises(RefusalError, match="could run code") as refusal:
+        named(tmp_path, "*")
+    approval = str(refusal.value).partition("=")[2].partition(",")[0]
+    assert named(tmp_path, "*", approval)(np.array([[-1.0, 2.0]])).numpy().tolist() == [[0, 2]]
+
+
+def test_a_malformed_product_names_its_sender(tmp_path, monkeypatch):
+    def send(link, to, message, send=Link.send):
+        send(link, to, replace(message, scale=0.0) if type(message) is MaskedProduct else message)
+
+    monkeypatch.setattr(transfer_encoder, "_FEWEST_STEPS", 1)
+    monkeypatch.setattr(Link, "send", send)
+    with pytest.raises(FedguildError, match="from bank: a product's scale"):
+        FederatedTransfer("bank").start(grid(tmp_path, allow=LEAK))

@@ -15,6 +15,7 @@ from fedguild.jobs.scoring.batch import predict_jointly
 from fedguild.jobs.task import Relay, Task
 from fedguild.messages.transfer import TransferOptions
 from fedguild.models.transfer_part import load_part
+from fedguild.runtime.policy import ANYTHING, Policy
 
 TEMPLATE = """\
 # Two members share a few ids and no columns. The one without labels gets a model
@@ -57,7 +58,12 @@ def compare(job: Job[TransferOptions], _run: Path) -> dict[str, dict[str, float]
     own = {
         m.name: in_id_order(read_rows(job.data(m), m.id or DEFAULT_ID, m.label)) for m in members
     }
-    encoders = [named_encoder(job.options, job.data(m), is_source=bool(m.label)) for m in members]
+    encoders = [
+        named_encoder(
+            job.options, job.data(m), Policy(m.name, allow=(ANYTHING,)), is_source=bool(m.label)
+        )
+        for m in members
+    ]
     source_rows, target_rows = own.values()
     source = Source(source_rows, members[0].label or "", encoders[0])
     target = Target(target_rows, encoders[1])
