@@ -74,7 +74,7 @@ async def count_together(link, seat):
         assert await link.receive(link.others[0], Count) == Count(step)
         seat.save(step, Count(step))
     files.store(seat.folder / "part", Count(4))
-    return Findings({"resumed_at": state.value}, files=("part",))
+    return Findings({"resumed_at": state.value}, scores={seat.name: 1.0}, files=("part",))
 
 
 def register(monkeypatch):

@@ -72,6 +72,8 @@ class MemberApp(ClientApp):
         members = tuple(sorted({home.roster[name].name for name in assignment.members}))
         if policy.name not in members or len(members) < 2:
             raise RefusalError("is not one of this job's two or more members")
+        if assignment.label_holder not in (None, *members):
+            raise RefusalError("refuses a job whose label holder is not one of its members")
         if policy.data is None:
             raise InputError(f"the policy in {home.path} names no `data` file")
         node.folder.mkdir(mode=0o700, parents=True, exist_ok=True)

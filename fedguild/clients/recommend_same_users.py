@@ -28,7 +28,7 @@ from fedguild.messages.recommend import (
     Standing,
     UserRows,
 )
-from fedguild.messages.relay import Findings
+from fedguild.messages.relay import Findings, judge_of
 from fedguild.models.factors import Descent, descend
 from fedguild.models.recommend_fit import SharedUsers, train_shared_users
 from fedguild.models.recommend_quality import quality, synergy_scores
@@ -119,7 +119,7 @@ def _mask(link: Link, layout: Layout, values: Array) -> Array:
 async def _conclude(
     link: Link, seat: Seat[RecommendOptions], fit: SharedUsers, rows: Array, rounds: int
 ) -> Findings:
-    """Each member measures what joining gave it, and the opener turns that into scores."""
+    """Each member measures what joining gave it, and one of them turns that into scores."""
     alone = SharedUsers(fit.split, (), fit.shared_objective)
     (alone_rows,) = train_shared_users([alone], rounds)
     standing = Standing(fit.marks(rows), alone.marks(alone_rows))
@@ -129,8 +129,8 @@ async def _conclude(
         "alone": quality([standing.alone], implicit=implicit),
     }
     files.write_bytes(seat.folder / QUALITY_FILE, json.dumps({"version": 1, **own}).encode())
-    if link.name != link.members[0]:
-        link.send(link.members[0], standing)
+    if link.name != (judge := judge_of(link.members, seat.label_holder)):
+        link.send(judge, standing)
         return Findings(files=(RECOMMENDER_FILE,), matched_rows=fit.shared, rounds=rounds)
 
     standings = {other: await link.receive(other, Standing) for other in link.others}

@@ -68,6 +68,6 @@ class RelayMember:
             for name, told in finished.items()
         ):
             raise RefusalError("refuses to sign: some member's findings are missing or forged")
-        if settle.proposal.outcome != outcome_of(finished):
+        if settle.proposal.outcome != outcome_of(finished, self.seat.label_holder):
             raise RefusalError("refuses to sign: the record is not what the members found")
         return sign(node, settle)

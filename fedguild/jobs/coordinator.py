@@ -149,7 +149,7 @@ def _relay(
         own_role = (lambda link: role(link, job)) if role else None
         finished = relay(channel, greetings, display, own_role, folder.mark_started)
         settlement.settle(
-            outcome_of(finished),
+            outcome_of(finished, job.label_holder),
             None,
             Testimony(finished),
             checkpoint=lambda signed: journal.put("checkpoint", RelayCheckpoint(finished, signed)),

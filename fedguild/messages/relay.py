@@ -1,6 +1,6 @@
 """Messages of the relay, which carries the protocols between members that split the columns."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from fedguild.ledger.records import Outcome
@@ -44,7 +44,7 @@ class Findings:
     """What a member tells the server and the other members when its role is done.
 
     `files` names the member's model files, relative to its folder; their hashes go on the ledger.
-    `scores` holds gains by member name, and at most one member should give a score for each.
+    `scores` holds gains by member name; only those of `judge_of` count.
     `quality` names the metric that the ledger plots. `notes` are printed in the run's summary.
     """
 
@@ -72,10 +72,14 @@ class Testimony:
     finished: dict[str, Finished]
 
 
-def outcome_of(finished: Mapping[str, Finished]) -> Outcome:
+def judge_of(members: Iterable[str], label_holder: str | None) -> str:
+    """The one member whose scores count: the label holder, or else the first by name."""
+    return label_holder or min(members)
+
+
+def outcome_of(finished: Mapping[str, Finished], label_holder: str | None) -> Outcome:
     names = tuple(sorted(finished))
-    findings = [finished[name].findings for name in names]
-    scores = {name: score for found in findings for name, score in found.scores.items()}
+    found = finished[judge_of(names, label_holder)].findings
     return Outcome(
         files={
             f"members/{name}/{file}": file_hash
@@ -83,11 +87,7 @@ def outcome_of(finished: Mapping[str, Finished]) -> Outcome:
             for file, file_hash in finished[name].file_hashes.items()
         },
         participants=names,
-        scores=scores,
-        method=next((found.method for found in findings if found.scores), "participation"),
-        flagged=False,
-        epsilon=None,
-        quality=next(
-            (found.metrics.get(found.quality) for found in findings if found.quality), None
-        ),
+        scores=found.scores,
+        method=found.method if found.scores else "participation",
+        quality=found.metrics.get(found.quality or ""),
     )

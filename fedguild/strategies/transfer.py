@@ -50,7 +50,7 @@ class FederatedTransfer:
 
         finished = relay(channel, greetings, Display())
         if book:
-            book.settlement.settle(outcome_of(finished), None, Testimony(finished))
+            book.settlement.settle(outcome_of(finished, self.source), None, Testimony(finished))
             book.close()
         findings = finished[self.source].findings
         for note in findings.notes:
