@@ -11,10 +11,12 @@ from fedguild.wire import Array
 async def learn_product(link: Link, peer: str, matrix: Array, other_columns: int) -> Array:
     receiver = Receiver(matrix, other_columns)
     link.send(peer, receiver.encrypted)
-    return receiver.open(await link.receive(peer, MaskedProduct))
+    with link.blaming(peer):
+        return receiver.open(await link.receive(peer, MaskedProduct))
 
 
 async def lend_product(link: Link, peer: str, matrix: Array, bound: float) -> None:
     """No column's root mean square may pass `bound`."""
-    lender = Lender(await link.receive(peer, EncryptedMatrix))
-    link.send(peer, lender.multiply(matrix, bound))
+    with link.blaming(peer):
+        lender = Lender(await link.receive(peer, EncryptedMatrix))
+        link.send(peer, lender.multiply(matrix, bound))

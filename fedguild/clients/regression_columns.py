@@ -13,11 +13,13 @@ import numpy as np
 from scipy.special import ndtri
 
 from fedguild import files
+from fedguild.clients.regression_noise import HELD_OUT_BITS, TRAINING_BITS, blurred_columns
 from fedguild.clients.regression_shares import Team, column_norm, integers, largest_integers
 from fedguild.crypto.randomness import Stream, digest
 from fedguild.data.features import Features
 from fedguild.data.output import write_csv
 from fedguild.data.shared_rows import SharedRows
+from fedguild.errors import PeerError
 from fedguild.messages.regression import Outline
 from fedguild.models.regression import RegressionPart, allowed_gradients, isolated_rows, whitening
 from fedguild.wire import Array
@@ -28,10 +30,11 @@ WEIGHTS_FILE = "weights.csv"
 
 @dataclass(frozen=True)
 class Design:
-    """A member's training columns: `standardised[kept] @ transform`, at `column_norm`."""
+    """A member's training columns: `standardised[train] @ transform`, at `column_norm`."""
 
     features: Features
-    kept: Array
+    train: Array  # of the shared rows, those that are fitted
+    judged: Array  # and those that the metrics cover
     transform: Array
     integers: Array
     penalty: Array
@@ -50,10 +53,10 @@ class Design:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        left_out = len(self.kept) - self.rows
+        left_out, judged = np.sum(~self.train & ~self.judged), np.sum(self.judged)
         note = (
-            f"Left out of training: {left_out} row(s) so extreme in one member's columns that its "
-            "weights would give them away."
+            f"Left out: {left_out} row(s) that one member's columns single out, so that the "
+            f"results would give them away. {self.rows} were fitted and {judged} held out."
         )
         return (note,) if left_out else ()
 
@@ -61,33 +64,51 @@ class Design:
         return np.asarray(np.clip(self.integers @ weights / column_norm(self.rows), -limit, limit))
 
 
-async def agree_on_design(team: Team, rows: SharedRows, penalty: float) -> Design:
-    """Exchange widths, and the rows that any member's columns would single out."""
+async def agree_on_design(
+    team: Team, rows: SharedRows, penalty: float, classes: Array | None = None
+) -> Design:
+    """Exchange widths, and the rows that any member's columns would single out.
+
+    `classes` are the label holder's 0/1 targets, if it has any.
+    """
     link = team.link
-    training = rows.features.take(rows.train)
-    features = Features.fit(training)
-    matrix = features.matrix(training)
-    outlines = {link.name: Outline(matrix.shape[1], isolated_rows(matrix, penalty))}
+    features = Features.fit(rows.features.take(rows.train))
+    columns = features.matrix(rows.features)
+    own = np.flatnonzero(rows.train)[list(isolated_rows(columns[rows.train]))].tolist()
+    if link.name == team.holder:  # it alone sees the held-out rows' Gram matrix
+        known = columns if classes is None else np.hstack([columns, classes])
+        lone = isolated_rows(known[rows.held_out], held_out=True)
+        own += np.flatnonzero(rows.held_out)[list(lone)].tolist()
+    outlines = {link.name: Outline(columns.shape[1], tuple(own))}
     for other in link.others:
         link.send(other, outlines[link.name])
     for other in link.others:
-        outlines[other] = await link.receive(other, Outline)
+        outlines[other] = outline = await link.receive(other, Outline)
+        if outline.columns < 0 or not all(0 <= row < len(columns) for row in outline.isolated):
+            raise PeerError(other, "a width or a row to leave out is out of range")
     widths = {name: outline.columns for name, outline in outlines.items()}
     isolated = [row for outline in outlines.values() for row in outline.isolated]
-    kept = ~np.isin(np.arange(len(matrix)), isolated)
-    matrix = matrix[kept]
+    kept = ~np.isin(np.arange(len(columns)), isolated)
+    train, judged = rows.train & kept, rows.held_out & kept
+    matrix = columns[train]
     partners = [widths[name] for name in team.partners]
     allowed = partial(allowed_gradients, len(matrix), widths[team.holder], partners)
     allowed(1)  # refuses too few rows, before any column is used
     transform = whitening(matrix, penalty) @ _rotation(matrix)
-    turned = matrix @ transform
+    turned, held_out = matrix @ transform, columns[judged] @ transform
+    penalty_left = np.eye(len(transform)) - turned.T @ turned  # what whitening left to the penalty
+    if link.name != team.holder:
+        equations = widths[team.holder] + 2  # with the constant and the labels
+        turned = blurred_columns(matrix, transform, equations, TRAINING_BITS)
+        held_out = blurred_columns(columns[judged], transform, equations, HELD_OUT_BITS)
     return Design(
         features,
-        kept,
+        train,
+        judged,
         transform,
         integers(turned * column_norm(len(matrix))),
-        np.eye(len(transform)) - turned.T @ turned,  # what whitening left to the penalty
-        largest_integers(features.matrix(rows.features.take(rows.held_out)) @ transform),
+        penalty_left,
+        largest_integers(held_out),
         widths,
         allowed,
     )

@@ -6,13 +6,16 @@ an order that it does not know. Every value that it decrypts on the way is unifo
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from fedguild.clients.regression_shares import Team, column_norm, in_blocks, integers, place, unit
-from fedguild.crypto.lattice import MODULUS, SLOTS, PublicKey, SecretKey, signed
+from fedguild.clients.seat import Seat
+from fedguild.crypto.lattice import MODULUS, SLOTS, PublicKey, SecretKey, load_released, signed
 from fedguild.crypto.product import encrypt, join, modular_matmul
 from fedguild.crypto.product_tiles import Shape, Use
+from fedguild.crypto.randomness import digest
 from fedguild.errors import ProtocolError
 from fedguild.messages.regression import Decrypted, ProductKey, Products, ToDecrypt, checked
 from fedguild.models.regression_descent import Descent
@@ -35,6 +38,14 @@ class Problem:
     moments: Array  # columns.T @ targets
 
 
+@dataclass(frozen=True)
+class DescentSoFar:
+    """The sums behind each gradient of the problem with this digest. They replay the descent."""
+
+    problem: bytes
+    sums: list[Array]
+
+
 class Holder(Team):
     def __init__(self, link: Link, key: SecretKey | PublicKey) -> None:
         super().__init__(link, link.name)
@@ -43,7 +54,8 @@ class Holder(Team):
     @classmethod
     async def start(cls, link: Link, *, coordinator: bool) -> "Holder":
         if coordinator:
-            return cls(link, PublicKey((await link.receive(COORDINATOR, ProductKey)).public))
+            with link.blaming(COORDINATOR):
+                return cls(link, PublicKey((await link.receive(COORDINATOR, ProductKey)).public))
         key = SecretKey()
         public = ProductKey(key.public())
         for partner in link.others:
@@ -57,24 +69,27 @@ class Holder(Team):
     def send_encrypted(self, partner: str, array: Array, *uses: Use) -> None:
         self.link.send(partner, encrypt(self._key, array, *uses))
 
-    async def open(self, partner: str, *shapes: Shape) -> tuple[list[Array], Array | None]:
-        """This member's share of each of the partner's products, and the share that it gave."""
+    async def open(self, partner: str, *shapes: Shape, given: Shape | None = None) -> list[Array]:
+        """This member's share of each product, then any share that the partner has `given`."""
         reply = await self.link.receive(partner, Products)
-        if len(reply.masked) != len(shapes):
-            raise ProtocolError(f"expected {len(shapes)} products from {partner}")
-        slots = await self._decrypt([data for each in reply.masked for data in each.ciphertexts])
-        parts = np.split(slots, np.cumsum([len(each.ciphertexts) for each in reply.masked])[:-1])
-        triples = zip(reply.masked, parts, shapes, strict=True)
         with self.link.blaming(partner):
-            return [masked.share(part, shape) for masked, part, shape in triples], reply.share
+            if len(reply.masked) != len(shapes):
+                raise ProtocolError(f"expected {len(shapes)} products")
+            theirs = [] if given is None else [checked(reply.share, *given)]
+            batches = [each.ciphertexts for each in reply.masked]
+            slots = await self._decrypt([data for batch in batches for data in batch])
+            parts = np.split(slots, np.cumsum([len(batch) for batch in batches])[:-1])
+            triples = zip(reply.masked, parts, shapes, strict=True)
+            return [*(masked.share(part, shape) for masked, part, shape in triples), *theirs]
 
     async def gram(self, left: Array, right_width: int, width: int) -> Array:
         """`table.T @ table`."""
         self.send_encrypted(self.mixer, left[:, :, None], ((len(left), 1, right_width), (0,)))
-        (cross,), theirs = await self.open(self.mixer, (left.shape[1], right_width))
+        shape = left.shape[1], right_width
+        cross, theirs = await self.open(self.mixer, shape, given=(width, width))
         cross = place(cross, width, last_rows=False, last_columns=True)
         own = place(modular_matmul(left.T, left), width, last_rows=False, last_columns=False)
-        return join(own, cross, cross.T, checked(theirs, width, width)).astype(np.float64)
+        return join(own, cross, cross.T, theirs).astype(np.float64)
 
     async def pose(self, targets: Array, columns: Array, right_width: int, width: int) -> Problem:
         """The normal equations, as yet without penalty. `width` counts the constant, added here."""
@@ -91,14 +106,24 @@ class Holder(Team):
         blocks = in_blocks(np.column_stack([left, np.ones(len(left), np.int64)]))
         count, size, _ = blocks.shape
         self.send_encrypted(self.mixer, blocks[:, :, None, :], ((count, size, size, 1), (1,)))
-        (own,), theirs = await self.open(self.mixer, blocks.shape)
-        rows = join(own, checked(theirs, *blocks.shape)).reshape(count * size, -1)
+        shares = await self.open(self.mixer, blocks.shape, given=blocks.shape)
+        rows = join(*shares).reshape(count * size, -1)
         return rows[rows[:, -1] == 1, :-1]
 
     async def descend(
-        self, problem: Problem, announce: Announce, most_gradients: int
+        self,
+        problem: Problem,
+        announce: Announce,
+        most_gradients: int,
+        seat: Seat[Any] | None = None,
     ) -> tuple[Array, tuple[str, ...]]:
-        """Logistic weights, a column for each target, and a note if they had to stop early."""
+        """Logistic weights, a column for each target, and a note if they had to stop early.
+
+        With a seat, each gradient is a checkpoint.
+        """
+        so_far = DescentSoFar(digest(problem.gram, problem.penalty, problem.moments), [])
+        if seat and (saved := seat.restore(DescentSoFar)) and saved.problem == so_far.problem:
+            so_far = saved
         rows, shown = len(problem.left), max(problem.right_width, 1)
         descents = [
             Descent(problem.gram, problem.penalty, m, rows, shown) for m in problem.moments.T
@@ -108,10 +133,13 @@ class Holder(Team):
         for step in range(most_gradients):
             if not (moving := [k for k, descent in enumerate(descents) if not descent.settled]):
                 break
-            self.link.progress(f"gradient {step + 1}")
-            period, phases = await announce(np.column_stack([descents[k].weights for k in moving]))
-            sums = await self._sigmoid_sums(problem, period, phases)
-            for k, column in zip(moving, sums.T, strict=True):
+            if step == len(so_far.sums):
+                self.link.progress(f"gradient {step + 1}")
+                trial = await announce(np.column_stack([descents[k].weights for k in moving]))
+                so_far.sums.append(await self._sigmoid_sums(problem, *trial))
+                if seat:
+                    seat.save(step + 1, so_far)
+            for k, column in zip(moving, so_far.sums[step].T, strict=True):
                 descents[k].update(column + half_sums - problem.moments[:, k])
         note = (
             f"Training stopped after {most_gradients} gradient(s), short of the optimum: "
@@ -127,8 +155,9 @@ class Holder(Team):
         by_column = (*terms.shape[:3], right_width), (0, 1)
         self.send_encrypted(self.mixer, terms, (terms.shape, (0,)), by_column)
         shapes = (*phases.shape, 1), (left.shape[1], outputs), (outputs, right_width)
-        (sigmoids, of_left, of_right), theirs = await self.open(self.mixer, *shapes)
-        total = checked(theirs, len(problem.gram), outputs) % MODULUS
+        given = len(problem.gram), outputs
+        sigmoids, of_left, of_right, theirs = await self.open(self.mixer, *shapes, given=given)
+        total = theirs % MODULUS
         total[: left.shape[1]] += modular_matmul(left.T, sigmoids[..., 0]) + of_left
         total[-right_width:] += of_right.T
         return signed(total) / (column_norm(len(left)) * wave_scale(len(left)) ** 2)
@@ -136,6 +165,9 @@ class Holder(Team):
     async def _decrypt(self, ciphertexts: list[bytes]) -> Array:
         if isinstance(self._key, SecretKey):
             return self._key.decrypt(ciphertexts)
+        for data in ciphertexts:  # or the coordinator would blame this member for a bad one
+            load_released(data)
         self.link.send(COORDINATOR, ToDecrypt(ciphertexts))
         reply = await self.link.receive(COORDINATOR, Decrypted)
-        return checked(reply.slots, len(ciphertexts), SLOTS)
+        with self.link.blaming(COORDINATOR):
+            return checked(reply.slots, len(ciphertexts), SLOTS)

@@ -16,9 +16,15 @@ from fedguild.clients.parts import hand_over
 from fedguild.clients.regression_columns import Design, agree_on_design, save_part
 from fedguild.clients.regression_holder import Holder, Problem
 from fedguild.clients.regression_shares import SCORE_SCALE, constant, fixed_point, phases
-from fedguild.clients.regression_validation import held_out_gram, member_gains, squared_error
+from fedguild.clients.regression_validation import (
+    Scaled,
+    held_out_gram,
+    member_gains,
+    squared_error,
+)
 from fedguild.clients.seat import Seat
 from fedguild.data.shared_rows import SharedRows
+from fedguild.errors import PeerError
 from fedguild.messages.regression import Fitted, Penalty, Scale, Trial, checked
 from fedguild.messages.relay import Findings
 from fedguild.models.metrics import evaluate
@@ -44,10 +50,11 @@ async def label_holder(link: Link, seat: Seat[RegressionOptions], task: str) -> 
         Targets.of_amounts(rows, column) if task == "linear" else Targets.of_classes(rows, column)
     )
     holder = await Holder.start(link, coordinator=seat.options.coordinator)
-    design = await agree_on_design(holder, rows, seat.options.penalty)
+    classes = targets.values if targets.classes else None
+    design = await agree_on_design(holder, rows, seat.options.penalty, classes)
 
     link.progress("multiplying columns")
-    values = targets.values[rows.train][design.kept]
+    values = targets.values[design.train]
     problem = await _pose(holder, design, values)
     fit = _Fit(holder, design)
     notes = design.notes
@@ -57,7 +64,7 @@ async def label_holder(link: Link, seat: Seat[RegressionOptions], task: str) -> 
     else:
         allowed = design.allowed_gradients(targets.values.shape[1])
         most = min(allowed, seat.rounds or allowed)
-        weights, stopped = await holder.descend(problem, fit.announce, most)
+        weights, stopped = await holder.descend(problem, fit.announce, most, seat)
         notes += stopped
 
     intercepts, by_member = fit.split(weights)
@@ -74,15 +81,15 @@ async def label_holder(link: Link, seat: Seat[RegressionOptions], task: str) -> 
     gains: dict[str, float] = {}
     if seat.options.holdout:
         link.progress("validating")
-        held_out = targets.values[rows.held_out]
-        gram = await _held_out_gram(holder, design, problem, held_out)
+        held_out = targets.values[design.judged]
+        gram = await _held_out_gram(holder, problem, held_out, [design.held_out], design.widths)
         owners = [name for name in by_member for _ in range(design.widths[name])]
         gains = member_gains(problem, gram, len(held_out), owners, link.members)
         if task == "linear":
-            mean_square = max(squared_error(gram, weights), 0) / len(held_out)
-            metrics = {"rmse": targets.spread * mean_square**0.5}
+            own_scores = part.partial(rows.features.take(design.judged)) + intercepts
+            metrics = {"rmse": targets.spread * await _rmse(holder, problem, held_out - own_scores)}
         else:
-            metrics = await _judge_classes(holder, rows, part, targets)
+            metrics = await _judge_classes(holder, rows, design.judged, part, targets)
     holder.finish()
     saved = save_part(seat.folder, part)
     await hand_over(link, seat, task)
@@ -101,7 +108,10 @@ async def _pose(holder: Holder, design: Design, targets: Array) -> Problem:
     for partner in holder.partners:
         width = design.widths[partner]
         message = await holder.link.receive(partner, Penalty)
-        penalties.append(checked(message.matrix, width, width, dtype=np.float64))
+        with holder.link.blaming(partner):
+            penalties.append(checked(message.matrix, width, width, dtype=np.float64))
+        if not (np.abs(np.linalg.eigvalsh(message.matrix) - 0.5) < 0.51).all():
+            raise PeerError(partner, "a penalty is out of range")
     dealt = await holder.collect((design.rows, design.widths[name]) for name in holder.dealers)
     right_width = sum(design.widths[name] for name in holder.partners)
     columns = np.hstack([design.integers, *dealt])
@@ -126,7 +136,7 @@ class _Fit:
         intercepts, by_member = self.split(weights)
         # Columns are orthonormal, so the weights' norm is that of the scores.
         norm = max(float(np.linalg.norm(each, axis=0).max()) for each in by_member.values())
-        limit = 8 + 4 * norm / self.design.rows**0.5
+        limit = float(np.ceil(8 + 4 * norm / self.design.rows**0.5))
         period = period_for(limit * len(by_member) + float(np.abs(intercepts).max()))
         for partner in self.holder.partners:
             self.holder.link.send(partner, Trial(by_member[partner], period, limit))
@@ -136,18 +146,29 @@ class _Fit:
 
 
 async def _judge_classes(
-    holder: Holder, rows: SharedRows, part: RegressionPart, targets: Targets
+    holder: Holder, rows: SharedRows, judged: Array, part: RegressionPart, targets: Targets
 ) -> dict[str, float]:
     """AUC needs every held-out row's score, so the mixer shuffles them first."""
-    own = fixed_point(part.partial(rows.features.take(rows.held_out)) + part.intercepts)
+    own = fixed_point(part.partial(rows.features.take(judged)) + part.intercepts)
     dealt = await holder.collect(own.shape for _ in holder.dealers)
     scores = np.sum([own, *dealt], axis=0)
-    results = await holder.shuffled(np.column_stack([scores, targets.labels[rows.held_out]]))
+    results = await holder.shuffled(np.column_stack([scores, targets.labels[judged]]))
     return evaluate(results[:, -1], probabilities(results[:, :-1] / SCORE_SCALE))
 
 
-async def _held_out_gram(holder: Holder, design: Design, problem: Problem, targets: Array) -> Array:
+async def _rmse(holder: Holder, problem: Problem, unexplained: Array) -> float:
+    """From partners' exact scores, since their columns may be blurred."""
+    gram = await _held_out_gram(holder, problem, unexplained, [], dict.fromkeys(holder.partners, 1))
+    weights = np.array([[0], *[[1]] * len(holder.partners)])
+    return float(np.sqrt(max(squared_error(gram, weights), 0) / len(unexplained)))
+
+
+async def _held_out_gram(
+    holder: Holder, problem: Problem, targets: Array, own: list[Scaled], widths: Mapping[str, int]
+) -> Array:
     scales = [(await holder.link.receive(name, Scale)).value for name in holder.partners]
-    dealt = await holder.collect((len(targets), design.widths[name]) for name in holder.dealers)
-    columns = [design.held_out, *zip(dealt, scales, strict=False)]
-    return await held_out_gram(holder, problem, targets, columns, scales[-1])
+    dealt = await holder.collect((len(targets), widths[name]) for name in holder.dealers)
+    columns = [*own, *zip(dealt, scales, strict=False)]
+    mixer_scales = scales[-1:] * widths[holder.mixer]
+    right_width = sum(widths[name] for name in holder.partners)
+    return await held_out_gram(holder, problem, targets, columns, mixer_scales, right_width)

@@ -13,7 +13,7 @@ from fedguild.clients.regression_shares import Team, in_blocks, place
 from fedguild.crypto.lattice import MODULUS, PublicKey, signed
 from fedguild.crypto.product import Encrypted, Multiplier, modular_matmul
 from fedguild.crypto.randomness import Stream
-from fedguild.errors import ProtocolError, RefusalError
+from fedguild.errors import PeerError, RefusalError
 from fedguild.messages.regression import ProductKey, Products, Trial
 from fedguild.models.regression_waves import term_count, waves
 from fedguild.runtime.link import COORDINATOR, Link
@@ -30,11 +30,19 @@ class Partner(Team):
 
     @classmethod
     async def start(cls, link: Link, label_holder: str, *, coordinator: bool) -> "Partner":
-        key = await link.receive(COORDINATOR if coordinator else label_holder, ProductKey)
-        return cls(link, label_holder, PublicKey(key.public))
+        key_holder = COORDINATOR if coordinator else label_holder
+        key = await link.receive(key_holder, ProductKey)
+        with link.blaming(key_holder):
+            return cls(link, label_holder, PublicKey(key.public))
 
-    async def receive_encrypted(self) -> Multiplier:
+    async def receive_encrypted(self, *shape: int | range) -> Multiplier:
+        """The label holder's next array. A range stands for any length within it."""
         encrypted = await self.link.receive(self.holder, Encrypted)
+        if len(encrypted.shape) != len(shape) or not all(
+            size in wanted if isinstance(wanted, range) else size == wanted
+            for size, wanted in zip(encrypted.shape, shape, strict=True)
+        ):
+            raise PeerError(self.holder, f"expected an encrypted array of the shape {shape}")
         with self.link.blaming(self.holder):
             return Multiplier(self._key, encrypted)
 
@@ -43,12 +51,14 @@ class Partner(Team):
         kinds: tuple[type[Any], ...] = (Trial, last)
         message: Trial | T = await self.link.receive(self.holder, *kinds)
         if isinstance(message, Trial) and not (0 <= message.limit < message.period < 1e6):
-            raise ProtocolError("a trial's period or limit is out of range")
+            raise PeerError(self.holder, "a trial's period or limit is out of range")
         return message
 
     async def gram(self, right: Array, shared_columns: int) -> None:
         """The first `shared_columns` of `right` overlap the label holder's last."""
-        left = await self.receive_encrypted()
+        # Targets and the constant make at least two. One for each row would give `right` away.
+        widths = range(shared_columns + 2, shared_columns + len(right))
+        left = await self.receive_encrypted(len(right), widths, 1)
         masked, cross = left.multiply(right[:, None, :], summed=(0,))
         width = len(cross) + right.shape[1] - shared_columns
         cross = place(cross, width, last_rows=False, last_columns=True)
@@ -57,9 +67,9 @@ class Partner(Team):
 
     async def shuffle(self, right: Array) -> None:
         """Add `right` to the label holder's first columns, and reorder the rows in secret."""
-        left = await self.receive_encrypted()
         blocks = in_blocks(right)
         count, size, width = blocks.shape
+        left = await self.receive_encrypted(count, size, 1, width + 2)  # with label and marker
         stream = Stream()
         orders = np.array([stream.permutation(size) for _ in range(count)])
         moves = np.arange(size)[:, None] == orders[:, None, :]
@@ -78,9 +88,10 @@ class Gradients:
         right: Array,
         width: int,
         allowed: Callable[[int], int],
+        given: int = 0,
     ) -> None:
-        """`allowed` gives the most gradients for a number of outputs."""
-        self._given = 0
+        """`allowed` is the most gradients, by outputs. Some were `given` before a resume."""
+        self._given = given
         self._partner, self._left, self._width, self._allowed = partner, left, width, allowed
         self._right = signed(right) if right.size else np.zeros((len(right), 1), np.int64)
 
@@ -88,9 +99,7 @@ class Gradients:
         if self._given >= self._allowed(phases.shape[1]):
             raise RefusalError("the label holder asks for more gradients than the rows allow")
         self._given += 1
-        theirs = await self._partner.receive_encrypted()
-        if theirs.shape != (term_count(period), *phases.shape, 1):
-            raise ProtocolError("the encrypted waves do not match the trial")
+        theirs = await self._partner.receive_encrypted(term_count(period), *phases.shape, 1)
         terms = waves(phases % MODULUS / MODULUS, period, first=False)[..., None]
         sigmoids, own_sigmoids = theirs.multiply(terms, summed=(0,))
         of_left, left_share = self._left.multiply(own_sigmoids.transpose(0, 2, 1), summed=(0,))

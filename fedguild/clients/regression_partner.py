@@ -10,8 +10,11 @@ from fedguild.clients.align import open_shared, read_own
 from fedguild.clients.parts import hand_over
 from fedguild.clients.regression_columns import Design, agree_on_design, save_part
 from fedguild.clients.regression_mixer import Gradients, Partner
-from fedguild.clients.regression_shares import fixed_point, phases
+from fedguild.clients.regression_noise import blurred_scores
+from fedguild.clients.regression_shares import largest_integers, phases
 from fedguild.clients.seat import Seat
+from fedguild.data.features import MAX_CLASSES
+from fedguild.errors import PeerError
 from fedguild.messages.regression import Fitted, Penalty, Scale, Trial, checked
 from fedguild.messages.relay import Findings
 from fedguild.models.regression import RegressionOptions, RegressionPart
@@ -26,37 +29,43 @@ async def partner(link: Link, seat: Seat[RegressionOptions], task: str) -> Findi
     design = await agree_on_design(team, rows, options.penalty)
     link.send(team.holder, Penalty(design.penalty))
 
-    right = await _share_columns(team, design, design.integers)
-    gradients = None
+    right = await _share_columns(team, design.integers, design.widths)
+    gradients, steps = None, seat.resume_step or 0
     if right is not None and task == "logistic":
-        left = await team.receive_encrypted()
-        gradients = Gradients(team, left, right, design.width, design.allowed_gradients)
+        left = await team.receive_encrypted(design.rows, design.width - len(design.transform), 1)
+        gradients = Gradients(team, left, right, design.width, design.allowed_gradients, steps)
 
     while isinstance(message := await team.next_step(Fitted), Trial):
-        own = phases(design.scores(_weights(message, design), message.limit), message.period)
+        seat.save(steps := steps + 1, message)
+        own = phases(design.scores(_weights(team, message, design), message.limit), message.period)
         if (total := await _pool(team, own)) is not None and gradients:
             await gradients.sigmoid_sums(message.period, total)
 
-    part = RegressionPart(design.features, design.transform @ _weights(message, design))
+    part = RegressionPart(design.features, design.transform @ _weights(team, message, design))
     if options.holdout:
-        held_out, scale = design.held_out
-        link.send(team.holder, Scale(scale))
-        await _share_columns(team, design, held_out)
-        if task == "logistic":
-            scores = fixed_point(part.partial(rows.features.take(rows.held_out)))
-            if (total := await _pool(team, scores)) is not None:
-                await team.shuffle(total)
+        await _share_held_out(team, *design.held_out, design.widths)
+        scores = part.partial(rows.features)
+        if task == "linear":
+            one_each = dict.fromkeys(team.partners, 1)
+            await _share_held_out(team, *largest_integers(scores[design.judged]), one_each)
+        elif (total := await _pool(team, blurred_scores(scores)[design.judged])) is not None:
+            await team.shuffle(total)
     saved = save_part(seat.folder, part)
     await hand_over(link, seat, task)
     return Findings(files=saved, matched_rows=len(rows.ids))
 
 
-async def _share_columns(team: Partner, design: Design, own: Array) -> Array | None:
+async def _share_held_out(team: Partner, own: Array, scale: float, widths: dict[str, int]) -> None:
+    team.link.send(team.holder, Scale(scale))
+    await _share_columns(team, own, widths)
+
+
+async def _share_columns(team: Partner, own: Array, widths: dict[str, int]) -> Array | None:
     """Let the label holder learn the Gram matrix. The mixer gets its side of the shared table."""
     if not team.mixes:
         team.deal(own)
         return None
-    dealt = await team.collect((len(own), design.widths[name]) for name in team.dealers)
+    dealt = await team.collect((len(own), widths[name]) for name in team.dealers)
     right = np.hstack([*dealt, own])
     await team.gram(right, right.shape[1] - own.shape[1])
     return right
@@ -70,5 +79,9 @@ async def _pool(team: Partner, own: Array) -> Array | None:
     return np.asarray(np.sum([own, *await team.collect(own.shape for _ in team.dealers)], axis=0))
 
 
-def _weights(message: Trial | Fitted, design: Design) -> Array:
-    return checked(message.weights, len(design.transform), None, dtype=np.float64)
+def _weights(team: Partner, message: Trial | Fitted, design: Design) -> Array:
+    with team.link.blaming(team.holder):
+        weights = checked(message.weights, len(design.transform), None, dtype=np.float64)
+    if weights.shape[1] > MAX_CLASSES:
+        raise PeerError(team.holder, f"weights for more than {MAX_CLASSES} classes")
+    return weights

@@ -20,15 +20,19 @@ _CHANCE = 0.005
 
 
 async def held_out_gram(
-    holder: Holder, problem: Problem, targets: Array, columns: Sequence[Scaled], mixer_scale: float
+    holder: Holder,
+    problem: Problem,
+    targets: Array,
+    columns: Sequence[Scaled],
+    mixer_scales: Sequence[float],
+    right_width: int,
 ) -> Array:
-    """Of the targets and the problem's columns. The mixer alone has those beyond `columns`."""
+    """Of the targets, the constant, `columns`, and those that the mixer alone has, one a scale."""
     ones = np.full((len(targets), 1), constant(len(problem.left)))
     blocks = [largest_integers(targets), largest_integers(ones), *columns]
     left = np.hstack([block for block, _ in blocks])
-    scales = np.full(targets.shape[1] + len(problem.gram), mixer_scale)
-    scales[: left.shape[1]] = [scale for block, scale in blocks for _ in block.T]
-    gram = await holder.gram(left, problem.right_width, len(scales))
+    scales = [*(scale for block, scale in blocks for _ in block.T), *mixer_scales]
+    gram = await holder.gram(left, right_width, len(scales))
     return np.asarray(gram / np.outer(scales, scales))
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from fedguild.clients.align import open_shared, read_own
 from fedguild.clients.parts import hand_over
 from fedguild.clients.regression_holder import Holder, Problem
+from fedguild.clients.regression_noise import IN_BIN
 from fedguild.clients.regression_shares import column_norm, constant, integers
 from fedguild.clients.regression_validation import held_out_gram, member_gains
 from fedguild.clients.scorecard_part import ScorecardPart, Totals, save_part
@@ -19,7 +20,7 @@ from fedguild.crypto import elgamal
 from fedguild.crypto.lattice import MODULUS
 from fedguild.crypto.product import join, modular_matmul
 from fedguild.crypto.product_matrix import COLUMN_NORM
-from fedguild.errors import ProtocolError
+from fedguild.errors import PeerError
 from fedguild.messages.regression import Trial, checked
 from fedguild.messages.relay import Findings
 from fedguild.messages.scorecard import Catalogue, EncryptedPoints, Selection
@@ -87,18 +88,19 @@ async def _count_at_partners(holder: Holder, bad: Array, own_features: int) -> l
     widths = [len(each.names) for each in catalogues.values()]
     allowed_gradients(len(bad), own_features, widths, 1)  # refuses too few rows
     for partner, catalogue in catalogues.items():
-        counts = checked(catalogue.rows, len(catalogue.names), max(catalogue.bins, default=0))
+        with holder.link.blaming(partner):
+            counts = checked(catalogue.rows, len(catalogue.names), max(catalogue.bins, default=0))
         if len(catalogue.bins) != len(counts) or min(catalogue.bins) < 1:
-            raise ProtocolError(f"from {partner}: the features and their bins do not match")
+            raise PeerError(partner, "the features and their bins do not match")
         holder.send_encrypted(partner, bad[:, None, None], ((len(bad), *counts.shape), (0,)))
     evidence = []
     for partner, catalogue in catalogues.items():
-        (share,), theirs = await holder.open(partner, catalogue.rows.shape)
-        bad_rows = join(share, checked(theirs, *share.shape))
+        shape = catalogue.rows.shape
+        bad_rows = join(*await holder.open(partner, shape, given=shape))
         if not ((bad_rows >= 0) & (bad_rows <= catalogue.rows)).all() or (
             (bad_rows.sum(1) != bad.sum()).any() or (catalogue.rows.sum(1) != len(bad)).any()
         ):
-            raise ProtocolError(f"from {partner}: the bins' counts do not add up")
+            raise PeerError(partner, "the bins' counts do not add up")
         features = zip(catalogue.names, catalogue.bins, catalogue.rows, bad_rows, strict=True)
         evidence += [Evidence(partner, name, n[:size], b[:size]) for name, size, n, b in features]
     return evidence
@@ -122,7 +124,7 @@ async def _look_up(
         holder.send_encrypted(partner, padded[None], use)
         shapes.append((rows,) if total else (rows, len(own)))
     pairs = zip(holder.partners, shapes, strict=True)
-    shares = [(await holder.open(partner, shape))[0][0] for partner, shape in pairs]
+    shares = [(await holder.open(partner, shape))[0] for partner, shape in pairs]
     return np.column_stack([*map(np.take, tables, own_bins), *shares])
 
 
@@ -187,6 +189,12 @@ class _Announcer:
         return period, modular_matmul(left, residues)
 
 
+def _without_lone_rows(bins: Array) -> Array:
+    """A row alone in its bin joins the commonest, or a Gram matrix would show its other bins."""
+    sizes = np.bincount(bins)
+    return np.where(sizes[bins] > 1, bins, sizes.argmax())
+
+
 async def _validate(
     holder: Holder, problem: Problem, card: Scorecard, own_bins: list[Array], bad: Array
 ) -> tuple[dict[str, float], Array]:
@@ -195,12 +203,15 @@ async def _validate(
     evidence, rows = card.evidence, len(bad)
     # At this scale no column passes the norm that a Gram matrix takes, whatever the rows' bins.
     scale = COLUMN_NORM / (max(np.abs(each.woe).max() for each in evidence) * np.sqrt(rows))
-    tables = [integers(each.woe * scale) for each in evidence]
-    woe = await _look_up(holder, evidence, tables, own_bins, rows, total=False)
+    marks = [1 if each.member == holder.holder else IN_BIN for each in evidence]
+    tables = [integers(each.woe * scale / mark) for each, mark in zip(evidence, marks, strict=True)]
+    common = list(map(_without_lone_rows, own_bins))
+    woe = await _look_up(holder, evidence, tables, common, rows, total=False)
     tables = [card.points.get(index, np.zeros_like(each)) for index, each in enumerate(tables)]
     points = await _look_up(holder, evidence, tables, own_bins, rows, total=True)
 
-    gram = await held_out_gram(holder, problem, bad[:, None], [(woe, scale * _norm(evidence))], 1)
+    columns = [(woe, scale * _norm(evidence))]
+    gram = await held_out_gram(holder, problem, bad[:, None], columns, (), problem.right_width)
     # A feature that lost to a correlated one still counts: without the other, it would be used.
     owners = [each.member if each.informative(card.options.min_iv) else None for each in evidence]
     gains = member_gains(problem, gram, rows, owners, holder.link.members)

@@ -69,7 +69,7 @@ def save_part(folder: Path, part: ScorecardPart, binnings: list[Binning]) -> tup
     lines = [
         (each.column.name, bin_id, text)
         for each in binnings
-        for bin_id, text in zip(each.ids, each.descriptions, strict=True)
+        for bin_id, text in enumerate(each.descriptions)
     ]
     names = ("feature", "bin", "values")
     write_csv(

@@ -27,6 +27,14 @@ def new_keys() -> tuple[bytes, bytes]:
     return secret, _multiply_base(secret)
 
 
+def check(public: bytes, tables: Sequence[Array]) -> None:
+    """Refuse a peer's key and ciphertexts before they are stored."""
+    if len(public) != _POINT or not _is_point(public) or not any(public):
+        raise ProtocolError("expected a ristretto255 public key")
+    for table in tables:
+        _ciphertexts(table)
+
+
 def encrypt(public: bytes, values: Sequence[int]) -> Array:
     """A row of 64 bytes for each value."""
     return _rows([_rerandomise(public, bytes(_POINT) + _point_of(value)) for value in values])

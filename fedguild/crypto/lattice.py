@@ -15,6 +15,7 @@ from tenseal import sealapi as seal
 
 from fedguild.crypto.randomness import Stream
 from fedguild.crypto.seal_bytes import ciphertext_from, from_bytes, to_bytes
+from fedguild.errors import ProtocolError
 from fedguild.wire import Array
 
 SLOTS = 8192
@@ -22,6 +23,7 @@ MODULUS = 2**50 - 2 * SLOTS + 1  # a prime that allows slots
 # 218 bits is SEAL's limit for 128-bit security. The last prime serves keys only. Rounding drops two
 # primes: 120 bits, against noise of 62 bits for one product and 70 for a sum of 65,536.
 _PRIME_BITS = [60, 60, 60, 38]
+_FEWEST_BYTES = 2 * SLOTS * 60 // 8  # of a released ciphertext, which is random and cannot shrink
 
 
 @dataclass(frozen=True)
@@ -94,14 +96,12 @@ class SecretKey:
     def decrypt(self, released: list[bytes]) -> Array:
         """The slots of each ciphertext that `PublicKey.release` gave."""
         tools = _tools()
-        slots = np.empty((len(released), SLOTS), np.int64)
+        rows = []
         plaintext = seal.Plaintext()
-        for row, data in zip(slots, released, strict=True):
-            self._decryptor.decrypt(
-                ciphertext_from(tools.context, data, tools.context.last_parms_id()), plaintext
-            )
-            row[:] = tools.encoder.decode_uint64(plaintext)
-        return slots
+        for data in released:
+            self._decryptor.decrypt(load_released(data), plaintext)
+            rows.append(np.array(tools.encoder.decode_uint64(plaintext), np.int64))
+        return np.array(rows, np.int64).reshape(-1, SLOTS)
 
 
 class Sum:
@@ -118,6 +118,13 @@ class Sum:
             self.ciphertext = product
         else:
             evaluator.add_inplace(self.ciphertext, product)
+
+
+def load_released(data: bytes) -> Any:
+    """Refuses what `PublicKey.release` cannot have given."""
+    if len(data) < _FEWEST_BYTES:
+        raise ProtocolError("a ciphertext is too short")
+    return ciphertext_from(_tools().context, data, _tools().context.last_parms_id())
 
 
 def encrypted_factor(data: bytes) -> Any:

@@ -52,7 +52,7 @@ class Trial:
 
 @dataclass(frozen=True)
 class Outline:
-    """How many columns a member has, and which training rows everyone must leave out."""
+    """How many columns a member has, and which shared rows everyone must leave out."""
 
     columns: int
     isolated: tuple[int, ...]

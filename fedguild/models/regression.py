@@ -16,6 +16,7 @@ from fedguild.wire import Array
 ROWS_PER_COLUMN = 6  # a weight carries about 6 bits about the labels, and a label may be 1 bit
 MOST_GRADIENTS = 40
 MOST_LEVERAGE = 0.8
+MOST_HELD_OUT_LEVERAGE = 0.95  # there are fewer rows, so an ordinary one may have 0.5
 _GRID = 1 / 16  # of a linear weight's standard error
 
 
@@ -90,13 +91,19 @@ def probabilities(scores: Array) -> Array:
     return np.asarray(softmax(log_expit(scores), axis=1))
 
 
-def isolated_rows(matrix: Array, penalty: float) -> tuple[int, ...]:
-    """Rows that these columns all but single out, so that the weights would give their labels."""
-    kept = np.ones(len(matrix), dtype=bool)
+def isolated_rows(columns: Array, *, held_out: bool = False) -> tuple[int, ...]:
+    """Rows that these columns all but single out, so that weights or Gram matrix would show them.
+
+    The penalty plays no part: it shrinks what such a row adds, but hides none of it.
+    """
+    matrix = np.column_stack([columns, np.ones(len(columns))])
+    most = MOST_HELD_OUT_LEVERAGE if held_out else MOST_LEVERAGE
     # With fewer rows than this the job is refused anyway, and nearly every row would be named.
-    while kept.sum() >= ROWS_PER_COLUMN * matrix.shape[1]:
-        leverage = np.square(matrix @ whitening(matrix[kept], penalty)).sum(axis=1)
-        if not (found := kept & (leverage > MOST_LEVERAGE)).any():
+    fewest = matrix.shape[1] / most if held_out else ROWS_PER_COLUMN * columns.shape[1]
+    kept = np.ones(len(matrix), dtype=bool)
+    while kept.sum() >= fewest:
+        leverage = np.square(matrix @ whitening(matrix[kept], 0)).sum(axis=1)
+        if not (found := kept & (leverage > most)).any():
             break
         kept &= ~found
     return tuple(np.flatnonzero(~kept).tolist())
@@ -109,7 +116,7 @@ def whitening(matrix: Array, penalty: float) -> Array:
     """
     values, vectors = np.linalg.eigh(matrix.T @ matrix)
     varies = values > 1e-12 * values.max(initial=0)
-    return np.asarray(vectors * varies / np.sqrt(np.abs(values) + penalty))
+    return np.asarray(vectors / np.sqrt(np.where(varies, values + penalty, np.inf)))
 
 
 def allowed_gradients(rows: int, holder: int, partners: Sequence[int], outputs: int) -> int:

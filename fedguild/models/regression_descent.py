@@ -76,6 +76,7 @@ def _grid(rate: float, rows: int, shown: int) -> float:
     """What a unit column's weight is rounded to, so that weights carry half the labels' bits.
 
     Chance moves such a weight over a range of about 8. Fewer than 6 bits would cost accuracy.
+    Many more would spell out the labels of the few rows that a sparse column covers.
     """
     label_bits = rows * (entr(rate) + entr(1 - rate)) / np.log(2)
-    return float(8 / 2 ** np.clip(np.floor(label_bits / (2 * shown)), 6, 30))
+    return float(8 / 2 ** np.clip(np.floor(label_bits / (2 * shown)), 6, 8))

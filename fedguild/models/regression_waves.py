@@ -19,7 +19,8 @@ def wave_scale(rows: int) -> int:
 
 
 def period_for(largest_score: float) -> float:
-    return 2 * (largest_score + _MARGIN)
+    """A whole number, since partners are told it and its digits would show others' weights."""
+    return float(np.ceil(2 * (largest_score + _MARGIN)))
 
 
 def term_count(period: float) -> int:

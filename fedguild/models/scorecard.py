@@ -4,7 +4,7 @@ The second class is "bad". More points mean less risk.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -60,7 +60,7 @@ class ScorecardOptions:
 
 @dataclass(frozen=True)
 class Binning:
-    """A column's bins, known to its owner only. The last is for missing and unseen values."""
+    """A column's bins, known to its owner only. The last id is for missing and unseen values."""
 
     column: Column
     edges: tuple[float, ...]
@@ -73,7 +73,19 @@ class Binning:
         return np.take(self.ids, np.where(np.isnan(values), -1, positions).astype(np.intp))
 
     @property
+    def size(self) -> int:
+        return max(self.ids) + 1
+
+    @property
     def descriptions(self) -> list[str]:
+        """By bin id."""
+        by_id: dict[int, str] = {}
+        for bin_id, text in zip(self.ids, self._values, strict=True):
+            by_id[bin_id] = f"{by_id[bin_id]}, or missing" if bin_id in by_id else text
+        return [by_id[bin_id] for bin_id in range(self.size)]
+
+    @property
+    def _values(self) -> list[str]:
         if self.column.buckets:
             return [*self.column.buckets, "(unseen)"]
         above = ["", *(f"over {edge:.8g}" for edge in self.edges)]
@@ -123,7 +135,11 @@ def fit_binnings(table: Table, bins: int) -> list[Binning]:
     for column in Features.fit(table).columns:
         edges = [] if column.buckets else bin_edges(column.values(table), bins, least_rows).tolist()
         count = len(column.buckets) or len(edges) + 1
-        binnings.append(Binning(column, tuple(edges), tuple(range(count + 1))))
+        binning = Binning(column, tuple(edges), tuple(range(count + 1)))
+        *sizes, missing = np.bincount(binning.bins(table), minlength=count + 1)
+        if 0 < missing < SMALLEST_BUCKET:  # their own bin would show these rows' labels
+            binning = replace(binning, ids=(*range(count), int(np.argmax(sizes))))
+        binnings.append(binning)
     return binnings
 
 
@@ -139,7 +155,7 @@ def read_outcomes(rows: SharedRows, column: str) -> Targets:
 
 
 def count_evidence(member: str, binning: Binning, table: Table, bad: Array) -> Evidence:
-    bins, size = binning.bins(table), len(binning.ids)
+    bins, size = binning.bins(table), binning.size
     counts = np.bincount(bins, minlength=size), np.bincount(bins[bad == 1], minlength=size)
     return Evidence(member, binning.column.name, *counts)
 

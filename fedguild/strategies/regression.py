@@ -15,4 +15,5 @@ async def hold_key(link: Link, label_holder: str) -> None:
     for member in link.members:
         link.send(member, public)
     while (ciphertexts := (await link.receive(label_holder, ToDecrypt)).ciphertexts) is not None:
-        link.send(label_holder, Decrypted(key.decrypt(ciphertexts)))
+        with link.blaming(label_holder):
+            link.send(label_holder, Decrypted(key.decrypt(ciphertexts)))

@@ -78,8 +78,8 @@ def test_too_few_rows_for_any_members_columns_are_refused(holder, partners):
 
 def test_a_row_that_a_column_or_a_difference_of_columns_singles_out_is_found():
     matrix = np.random.default_rng(2).normal(size=(300, 4))
-    assert isolated_rows(matrix, 1.0) == ()
+    assert isolated_rows(matrix) == ()
     matrix[7, 0] = 500
     matrix[:, 3] = matrix[:, 2]
     matrix[40, 3] += 6
-    assert isolated_rows(matrix, 1.0) == (7, 40)
+    assert isolated_rows(matrix) == (7, 40)

@@ -53,8 +53,8 @@ holdout = true       # false: train on all rows, with no metrics or performance 
 
 
 _COORDINATOR_NOTE = (
-    "The server held the key: had it colluded with the partner whose name sorts last, the two "
-    "could have read the other members' data."
+    "The server held the key: had it colluded with a partner, the two could have read other "
+    "members' data."
 )
 
 

@@ -18,6 +18,7 @@ from fedguild.clients import regression_label_holder
 from fedguild.clients.regression_holder import Holder
 from fedguild.crypto.lattice import MODULUS
 from fedguild.errors import FedguildError
+from fedguild.jobs.registry import load_task
 from fedguild.jobs.runner import run_job
 from fedguild.messages.regression import Fitted, Trial
 from fedguild.runtime.link import COORDINATOR
@@ -235,6 +236,32 @@ def test_a_run_that_dies_leaves_no_model_and_resumes_to_the_same_one_in_any_orde
     for name in tables:
         part = f"members/{name}/regression.fedguild"
         assert (run / part).read_bytes() == (tmp_path / "whole/run" / part).read_bytes()
+
+
+def test_a_resumed_fit_repeats_no_gradient(tmp_path, monkeypatch):
+    tables, score, generator = customers(300)
+    labels = (score + generator.logistic(size=300) > 0).astype(int)
+    heard = eavesdrop(monkeypatch)
+
+    def trials():
+        return sum(to == "shop" and isinstance(message, Trial) for _, to, message in heard)
+
+    _, expected = train(tmp_path / "whole", "logistic", tables, labels)
+    needed, announce = trials(), regression_label_holder._Fit.announce
+    heard.clear()
+    job, run = write_job(tmp_path, "logistic", tables, labels), tmp_path / "run"
+    with monkeypatch.context() as patch, pytest.raises((FedguildError, ZeroDivisionError)):
+        dying = lambda *given: announce(*given) if trials() < 2 else 1 / 0  # noqa: E731
+        patch.setattr(regression_label_holder._Fit, "announce", dying)
+        run_job(job, run)
+
+    run_job(job, run, resume=True)
+
+    assert trials() == needed > 2
+    found = load_task("logistic").predict(run, {name: tmp_path / f"{name}.csv" for name in tables})
+    assert sorted(found["probability_1"]) == pytest.approx(
+        sorted(expected["probability_1"]), abs=0.005
+    )
 
 
 @pytest.mark.parametrize(
