@@ -67,7 +67,7 @@ def main() -> None:
     parser.add_argument("tables", nargs="*", metavar="TABLE", help=", ".join(TABLES))
     arguments = parser.parse_args()
     for name in arguments.tables or TABLES:
-        for epsilon in (None, 8):
+        for epsilon in (None, 8, 2):
             with tempfile.TemporaryDirectory() as folder:
                 measure(arguments.data, name, epsilon, Path(folder))
 

@@ -39,7 +39,9 @@ class TableLearner:
         if seat.policy.label is None:
             raise InputError(f"{seat.name} names no `label` column")
         self._seat, self._options = seat, seat.options
-        self._rows = read_member_rows(seat.data, seat.id, seat.policy.label, seat.options.holdout)
+        self._rows = read_member_rows(
+            seat.data, seat.id, seat.policy.label, seat.options.held_share
+        )
         if listed := tuple(map(str, seat.options.classes)):
             Labels(seat.policy.label, listed).encode(self._rows.table)  # raises on another label
         self._last: tuple[Encoding, Examples] | None = None

@@ -29,22 +29,26 @@ class KerasOptions:
     """The job's [model] table. `steps` and `batch` are a member's work in a round."""
 
     file: str | None = None
-    target: Literal["auto", "classes", "quantity"] = "auto"
+    label_kind: Literal["auto", "classes", "quantity"] = "auto"
     classes: tuple[str | int, ...] = ()
     steps: int = 50
     batch: int = 64
     learning_rate: float = 0.2
-    holdout: float = 0.1
+    holdout: float | bool = True
 
     def __post_init__(self) -> None:
         if not (1 <= self.steps <= 10_000 and 1 <= self.batch <= 4096):
             raise ValueError("steps must be between 1 and 10,000, and batch between 1 and 4,096")
         if not 0 < self.learning_rate < math.inf:
             raise ValueError(f"learning_rate must be positive, not {self.learning_rate}")
-        if not 0 <= self.holdout <= 0.5:
+        if not 0 <= self.held_share <= 0.5:
             raise ValueError(f"holdout must be between 0 and 0.5, not {self.holdout}")
-        if self.classes and self.target == "quantity":
+        if self.classes and self.label_kind == "quantity":
             raise ValueError("a quantity has no classes")
+
+    @property
+    def held_share(self) -> float:
+        return 0.1 if self.holdout is True else self.holdout
 
     def local_steps(self, number: int, rounds: int | None) -> LocalSteps:
         """The work of a round. The rate falls along a line, so that members drift apart less."""

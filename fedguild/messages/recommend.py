@@ -30,7 +30,7 @@ class RecommendOptions:
     penalty: float | None = None
     min_raters: int = SAFE_RATERS
     catalogue: str | None = None
-    holdout: float | None = None
+    holdout: float | bool = True
     item_column: str = "item"
 
     def __post_init__(self) -> None:
@@ -40,7 +40,7 @@ class RecommendOptions:
             raise ValueError(f"penalty must be at least 0.01, not {self.penalty}")
         if self.min_raters < 1:
             raise ValueError(f"min_raters must be at least 1, not {self.min_raters}")
-        if self.holdout is not None and not 0 <= self.holdout <= 0.5:
+        if not 0 <= self.held_share <= 0.5:
             raise ValueError(f"holdout must be between 0 and 0.5, not {self.holdout}")
         if self.same_users and (self.catalogue or self.min_raters != SAFE_RATERS):
             raise ValueError('catalogue and min_raters apply to the setting "different_users" only')
@@ -61,7 +61,7 @@ class RecommendOptions:
     @property
     def held_share(self) -> float:
         # Recall is much noisier than squared error, so it needs the larger sample.
-        return (0.1 if self.implicit else 0.02) if self.holdout is None else self.holdout
+        return (0.1 if self.implicit else 0.02) if self.holdout is True else self.holdout
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """A Keras architecture as JSON, and whether building it could run anything but Keras' own layers.
 
-Keras' safe mode has been bypassed more than once, through layers that import modules or open
+Keras' safe mode blocks only what is known to be dangerous, and layers can import modules or open
 files. So a blueprint counts as free of code only if every object in it is on the lists below.
 """
 

@@ -10,7 +10,6 @@ from fedguild.models.metrics import row_losses
 from fedguild.models.moments import Scale
 from fedguild.wire import Array
 
-_LARGEST_INPUT = 100.0
 _SCORE_BINS = 100
 # Under privacy a row's loss is capped, so that its three marks have a length of at most one.
 _LARGEST_PRIVATE_LOSS = 4.0
@@ -24,13 +23,15 @@ class Encoding:
     features: Features
     classes: tuple[str, ...]
     target: Scale
+    largest_input: float
 
     @property
     def width(self) -> int:
         return len(self.features.means)
 
     def inputs(self, table: Table) -> Array:
-        return self.features.matrix(table).clip(-_LARGEST_INPUT, _LARGEST_INPUT).astype(np.float32)
+        matrix = self.features.matrix(table)
+        return matrix.clip(-self.largest_input, self.largest_input).astype(np.float32)
 
     def targets(self, table: Table, label: str) -> Array:
         """NaN for a label that is none of the classes."""

@@ -37,6 +37,9 @@ from fedguild.strategies.survey import Inquiry, survey
 from fedguild.wire import Array, Tagged
 
 _VALIDATION_ROWS = 10_000
+# In standard deviations. A noisy scale may be far off, and one wild input would use up the clip.
+_LARGEST_INPUT = 100.0
+_LARGEST_PRIVATE_INPUT = 5.0
 
 
 @dataclass(frozen=True)
@@ -109,7 +112,7 @@ def common_schema(schemas: dict[str, Schema], options: KerasOptions) -> Schema:
     return Schema(
         first.columns,
         tuple(column for column in first.columns if fold(column) in text),
-        seems_quantity if options.target == "auto" else options.target == "quantity",
+        seems_quantity if options.label_kind == "auto" else options.label_kind == "quantity",
     )
 
 
@@ -149,21 +152,24 @@ def _agree_on_encoding(guild: Guild, schema: Schema, options: KerasOptions) -> E
         lambda question: TableSurvey(schema, Tagged.of(question)),
     )
     found = survey(guild, inquiry)
-    features = agreed_features(schema, found.names, found.scales)
+    scales = [scale if scale.spread else found.typical for scale in found.scales]
+    features = agreed_features(schema, found.names, scales)
+    largest_input = _LARGEST_PRIVATE_INPUT if guild.private else _LARGEST_INPUT
     too_few = "too few rows for this epsilon" if guild.private else "too few rows"
     if len(features.unused) == len(schema.columns):
         raise InputError(f"no column can be used: each is constant, or has {too_few}")
     if schema.label_is_quantity:
         if not found.scales[-1].spread:
             raise InputError(f"the label is constant, or has {too_few}")
-        return Encoding(features, (), found.scales[-1])
+        return Encoding(features, (), found.scales[-1], largest_input)
     spellings = dict.fromkeys(map(str, options.classes), 1) or class_spellings(found.names)
     if len(spellings) < 2:
         raise InputError(
             f"fewer than two classes were found, as one with {too_few} stays hidden. "
             "List them in the job file, under [model], as `classes`"
         )
-    return Encoding(features, Labels.of("label", spellings, "the members' tables").classes, Scale())
+    classes = Labels.of("label", spellings, "the members' tables").classes
+    return Encoding(features, classes, Scale(), largest_input)
 
 
 def _validated(course: Course, setup: KerasSetup, path: Path, labels: tuple[str, ...]) -> Course:

@@ -39,6 +39,8 @@ from fedguild.wire import Array
 NAMES_SHARE = 0.35
 SCALE_SHARE = 0.03
 EXAM_SHARE = 0.04
+# With a smaller count than this many times the noise, metrics could be off by over 4%.
+_CLEAR_OF_NOISE = 50
 # Members are scored mostly on items with more raters than this: a rare item's row follows each of
 # its ratings, made-up ones too.
 _SCORED_RATERS = 20
@@ -64,7 +66,7 @@ def coordinate(
 
     exam = Examination(catalogue, model[ITEM_ROWS], model["raters"])
     total = guild.tally(exam, MARKS, clip=EXAM_CLIP, share=EXAM_SHARE)
-    if total.vector[0] <= 10 * total.noise:
+    if total.vector[0] <= _CLEAR_OF_NOISE * total.noise:
         return catalogue, {}
     marks = total.vector / [EXAM_WEIGHT if guild.private else 1, 1, 1]
     return catalogue, quality([Marks.of(marks, catalogue.scale)], implicit=options.implicit)

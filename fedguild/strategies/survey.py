@@ -5,7 +5,7 @@ lost, and scales are rough. See clients/survey.py for who learns what.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -36,19 +36,21 @@ class Inquiry:
 
 @dataclass(frozen=True)
 class Survey:
-    """Each name with its number of users or, under privacy, its votes."""
+    """Each name with its number of users or, under privacy, its votes.
+
+    `typical` is the joint scale of the columns whose own scales were lost in privacy noise.
+    """
 
     names: dict[str, float]
     scales: list[Scale]
+    typical: Scale = field(default_factory=Scale)
 
 
 def survey(guild: Guild, inquiry: Inquiry) -> Survey:
     if not guild.private:
         return _count(guild, inquiry)
-    return Survey(
-        _voted_names(guild, inquiry) if inquiry.names_share else {},
-        _voted_scales(guild, inquiry) if inquiry.columns else [],
-    )
+    names = _voted_names(guild, inquiry) if inquiry.names_share else {}
+    return Survey(names, *_voted_scales(guild, inquiry)) if inquiry.columns else Survey(names, [])
 
 
 def _count(guild: Guild, inquiry: Inquiry) -> Survey:
@@ -91,7 +93,10 @@ def _voted_names(guild: Guild, inquiry: Inquiry) -> dict[str, float]:
     return {name: float(votes.vector[b]) for name, b in zip(names, buckets, strict=True) if name}
 
 
-def _voted_scales(guild: Guild, inquiry: Inquiry) -> list[Scale]:
+def _voted_scales(guild: Guild, inquiry: Inquiry) -> tuple[list[Scale], Scale]:
     size = inquiry.columns * VOTES_SIZE
     votes = guild.tally(inquiry.wrap(MagnitudeVote()), size, share=inquiry.scales_share)
-    return [voted_scale(column, votes.noise) for column in votes.vector.reshape(-1, VOTES_SIZE)]
+    columns = votes.vector.reshape(-1, VOTES_SIZE)
+    scales = [voted_scale(column, votes.noise) for column in columns]
+    lost = columns[[not scale.spread for scale in scales]]
+    return scales, voted_scale(lost.sum(axis=0), votes.noise * max(len(lost), 1) ** 0.5)

@@ -57,12 +57,12 @@ label = "y"
 
 [model]
 # file = "model.keras"     # your own model, from model.save(); else a small default network
-# target = "auto"          # or "classes" or "quantity"
+# label_kind = "auto"      # or "classes" or "quantity"
 # classes = ["no", "yes"]  # else those that at least five rows have
 steps = 50                 # of SGD, at each member in each round
 batch = 64
 learning_rate = 0.2
-holdout = 0.1              # the share of rows that measures quality
+# holdout = 0.1            # the share of rows that measures quality
 
 # Differential privacy for each row:
 # [privacy]
@@ -97,7 +97,9 @@ def compare(job: Job[KerasOptions], run: Path) -> dict[str, dict[str, float]]:
     start = first_model(encoding, _model_file(job), private=False)
     network, rounds = start.setup.network(), job.file.rounds or DEFAULT_ROUNDS
     members = [
-        read_member_rows(job.data(m), m.id, m.label or "", job.options.holdout).examples(encoding)
+        read_member_rows(job.data(m), m.id, m.label or "", job.options.held_share).examples(
+            encoding
+        )
         for m in sorted(job.file.members, key=lambda member: member.name)
     ]
     everyone = Examples.pooled(members)

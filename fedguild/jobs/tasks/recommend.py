@@ -123,6 +123,8 @@ def _coordinate(guild: Guild, job: Job[RecommendOptions]) -> Report:
             f"Sums were opened for items with fewer than {SAFE_RATERS} raters, "
             "which shows the server those raters' errors and factors."
         )
+    if not metrics and job.options.held_share:
+        notes.append("Too few pairs were held out to measure quality; raise `holdout`.")
     return Report(metrics, tuple(notes))
 
 
