@@ -121,6 +121,8 @@ def main() -> None:
     parser.add_argument("--kills", type=int, default=20)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
+    # A shell starts background jobs deaf to Ctrl-C, which the parties would inherit.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     rng, left, runs = random.Random(options.seed), options.kills, 0
     root = Path(tempfile.mkdtemp(prefix="fedguild-faults-"))
     print(f"Logs and runs are in {root}", flush=True)

@@ -1,8 +1,12 @@
 """A failure here means that Flower changed a private name that fedguild relies on."""
 
+import io
+import zipfile
+
 import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Context, Error, Message, RecordDict
 
+from fedguild.jobs.deployment import bundle
 from fedguild.runtime import flower_private
 
 
@@ -42,3 +46,9 @@ def test_a_copied_context_keeps_records_and_nothing_else():
     assert copy.node_config == {"partition-id": 2}
     assert copy.state["config"]["round"] == 3
     assert not hasattr(copy, "attribute_set_by_an_app")
+
+
+def test_flower_still_builds_a_bundle_whose_bytes_depend_on_no_compressor():
+    with zipfile.ZipFile(io.BytesIO(bundle())) as archive:
+        assert archive.namelist() == ["pyproject.toml", ".info/CONTENT"]
+        assert {entry.compress_type for entry in archive.infolist()} == {zipfile.ZIP_STORED}
