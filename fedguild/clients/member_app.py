@@ -76,6 +76,8 @@ class MemberApp(ClientApp):
             raise RefusalError("refuses a job whose label holder is not one of its members")
         if policy.data is None:
             raise InputError(f"the policy in {home.path} names no `data` file")
+        options: object = wire.decode(assignment.options, self._options_of(assignment.task))
+        policy.check_job(assignment.task, members, options)
         node.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         return Seat(
             policy,
@@ -83,7 +85,7 @@ class MemberApp(ClientApp):
             node.folder,
             members,
             assignment.label_holder,
-            wire.decode(assignment.options, self._options_of(assignment.task)),
+            options,
             assignment.rounds,
             node.session.budget,
         )

@@ -1,7 +1,9 @@
 """What a member has decided for itself, and whom it knows. Neither comes from the server."""
 
 import unicodedata
+from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Any
 
 from fedguild.crypto.identity import PublicIdentity
 from fedguild.errors import RefusalError
@@ -20,6 +22,8 @@ class Policy:
     allow: the inherent leaks that it accepts, by the names on the tasks' pages.
     budget: its privacy budget over all runs. With one, it refuses every run without privacy.
     base_share: the only base share of the payout under which it signs rounds.
+    partners: if given, it joins only jobs with exactly these other members.
+    model: keys of a job's [model] table, with the only values that it accepts.
     runs: where it keeps each run's files.
     """
 
@@ -32,6 +36,8 @@ class Policy:
     allow: tuple[str, ...] = ()
     budget: Budget | None = None
     base_share: float | None = None
+    partners: tuple[str, ...] | None = None
+    model: dict[str, Any] | None = None
     runs: str = "runs/{run}"
     version: int = 1
 
@@ -41,6 +47,16 @@ class Policy:
             raise ValueError("smallest_cohort must be at least 2: a sum of one hides nothing")
         if self.version != 1:
             raise ValueError(f"this fedguild reads version 1, not {self.version}")
+
+    def check_job(self, task: str, members: Collection[str], options: object) -> None:
+        if self.partners is not None and set(members) != {self.name, *self.partners}:
+            raise RefusalError(f"joins only jobs with exactly {', '.join(self.partners)}")
+        for key, value in (self.model or {}).items():
+            # A misspelt key must not pass for one that is satisfied.
+            if getattr(options, key, None) != value:
+                raise RefusalError(
+                    f"joins only jobs with [model] {key} = {value}, unlike this {task}"
+                )
 
     def allows(self, leak: str) -> bool:
         return leak in self.allow or ANYTHING in self.allow

@@ -8,9 +8,11 @@ import pytest
 from support_apps import MeddlingGrid
 from support_jobs import register, write_job
 
+from fedguild import files
 from fedguild.errors import FedguildError
 from fedguild.jobs.runner import run_job
 from fedguild.messages.relay import Mail
+from fedguild.runtime.home import POLICY_FILE, Home
 
 
 @pytest.fixture
@@ -66,3 +68,22 @@ def test_a_resume_goes_on_from_the_last_step_that_all_have_saved(job, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         run_job(job, tmp_path / "run", make_grid=partial(MeddlingGrid, meddle=meddle))
     assert run_job(job, tmp_path / "run", resume=True).metrics == {"resumed_at": 2}
+
+
+@pytest.mark.parametrize(
+    ("terms", "refusal"),
+    [
+        ({"tasks": ("boost",)}, "does not list 'align' under `tasks`"),
+        ({"partners": ("b", "c")}, "joins only jobs with exactly b, c"),
+        ({"model": {"size": 4}}, r"joins only jobs with \[model\] size = 4"),
+        ({"model": {"sise": 3}}, r"joins only jobs with \[model\] sise = 3"),
+    ],
+)
+def test_a_member_joins_only_on_the_terms_of_its_policy(job, tmp_path, terms, refusal):
+    def make_grid(app, count, node_configs):
+        home = Home.of(node_configs[0])
+        files.write_toml(home.path / POLICY_FILE, replace(home.policy, **terms))
+        return MeddlingGrid(app, count, node_configs=node_configs)
+
+    with pytest.raises(FedguildError, match=f"a: .*{refusal}"):
+        run_job(job, tmp_path / "run", make_grid=make_grid)
