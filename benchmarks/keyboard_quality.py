@@ -1,8 +1,8 @@
 """Keyboard recall on the #ubuntu chat logs, measured on the last fifth of each user's lines.
 
-    python benchmarks/keyboard_quality.py DATA OUT full      # 1.4M weights, pooled and int8 too
-    python benchmarks/keyboard_quality.py DATA OUT privacy   # a small model at three epsilons
+    python benchmarks/keyboard_quality.py DATA OUT [PART ...]
 
+"full" is the model of 1.4M weights, with its int8 and pooled twins. The others are a small model.
 DATA holds ubuntu_irc/messages.tsv. Runs are kept in OUT, and an interrupted one resumes.
 """
 
@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from keyboard_options import upload_saving
 
 from fedguild.data.output import write_csv
 from fedguild.data.text import read_user_lines
@@ -21,14 +22,21 @@ from fedguild.models.keyboard import Keyboard, Recall
 from fedguild.models.keyboard_baselines import trained_alone
 from fedguild.models.keyboard_export import exported_files
 from fedguild.models.keyboard_network import Network
-from fedguild.models.keyboard_rows import Line
+from fedguild.models.keyboard_rows import ROW_WORDS, Line
 from fedguild.models.keyboard_text import SplitLines, pooled, split_user
 from fedguild.strategies.keyboard import prepare
 
 MEMBERS = ("north", "south", "west")
 FULL_SIZE = {"words": 10_000, "embedding": 96, "units": 670}
-FULL_ROUNDS, FULL_BATCH_WORDS = 1000, 4096
+FULL_ROUNDS, FULL_BATCH_ROWS = 1000, 129
 SMALL_SIZE = "[model]\nwords = 2000\nembedding = 24\nunits = 64\n"
+PRIVATE = "rounds = 120\n[privacy]\nsample_rate = 0.1\nepsilon = {}\n"
+SMALL_RUNS = {
+    "none": "rounds = 1000\n",
+    "epsilon-8": PRIVATE.format(8),
+    "epsilon-2": PRIVATE.format(2),
+    "compression": "compression = 8\n" + PRIVATE.format(8),
+}
 
 Users = list[list[str]]
 
@@ -87,7 +95,9 @@ def full(users: Users, out: Path) -> None:
     public = [line for own in users for line in own[: len(own) - len(own) // 5]]
     sizes = "".join(f"{name} = {value}\n" for name, value in FULL_SIZE.items())
     settings = f"rounds = {FULL_ROUNDS}\n[model]\npretrain = false\n{sizes}"
-    keyboard = federated(out, users, public, f"{settings}batch_words = {FULL_BATCH_WORDS}\n")
+    keyboard = federated(
+        out, users, public, f"{settings}batch_words = {FULL_BATCH_ROWS * ROW_WORDS}\n"
+    )
     lines = measure("federated", keyboard, users)
 
     files = exported_files(keyboard)
@@ -96,30 +106,32 @@ def full(users: Users, out: Path) -> None:
 
     options = KeyboardOptions(**FULL_SIZE, pretrain=False)
     start = prepare(out / "public.csv", options, private=False).keyboard
-    measure("pooled", trained_alone(start, lines.training, FULL_ROUNDS, FULL_BATCH_WORDS), users)
+    measure("pooled", trained_alone(start, lines.training, FULL_ROUNDS, FULL_BATCH_ROWS), users)
 
 
-def privacy(users: Users, out: Path) -> None:
+def small(users: Users, out: Path, settings: str) -> None:
     public = [line for own in users[::20] for line in own]
     users = [own for number, own in enumerate(users) if number % 20]
-    none = federated(out / "none", users, public, f"rounds = 1000\n{SMALL_SIZE}")
-    start = prepare(out / "none" / "public.csv", KeyboardOptions(2000, 24, 64), private=False)
-    measure("public text only", start.keyboard, users)
-    measure("no privacy", none, users)
-    for epsilon in (8, 2):
-        settings = f"rounds = 120\n{SMALL_SIZE}[privacy]\nepsilon = {epsilon}\nsample_rate = 0.2\n"
-        measure(f"epsilon {epsilon}", federated(out / str(epsilon), users, public, settings), users)
+    keyboard = federated(out, users, public, settings + SMALL_SIZE)
+    measure(out.name, keyboard, users)
+    if out.name == "none":
+        start = prepare(out / "public.csv", KeyboardOptions(), private=True).keyboard
+        measure("public text only", start, users)
+    print(f"{out.name:22} {upload_saving(out / 'run'):.1f} times less upload than float32")
 
 
 def main() -> None:
-    parts = {"full": full, "privacy": privacy}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("out", type=Path)
-    parser.add_argument("part", choices=parts)
+    parser.add_argument("parts", nargs="*", help=f"default: full, {', '.join(SMALL_RUNS)}")
     arguments = parser.parse_args()
-    users = read_user_lines(arguments.data / "ubuntu_irc" / "messages.tsv")
-    parts[arguments.part](list(users.values()), arguments.out / arguments.part)
+    users = list(read_user_lines(arguments.data / "ubuntu_irc" / "messages.tsv").values())
+    for part in arguments.parts or ["full", *SMALL_RUNS]:
+        if part == "full":
+            full(users, arguments.out / part)
+        else:
+            small(users, arguments.out / part, SMALL_RUNS[part])
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ SENTENCES = [
     "my café serves crème brûlée",
     "我 喜 欢 喝 茶",
 ]
-TINY = {"embedding": 8, "units": 12, "pretrain": False, "batch_words": 256}
+TINY = {"embedding": 8, "units": 12, "pretrain": False}
 
 
 def chat(member, users=12, lines=10, sentences=SENTENCES):

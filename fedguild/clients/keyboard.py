@@ -40,14 +40,14 @@ class KeyboardLearner(Learner):
     def updates(self, lesson: Lesson, users: Array, per_user: bool) -> Iterator[Updates]:
         text = self._encoded(lesson.setup.open(Vocabulary))
         model = checked(lesson.model, text.vocabulary)
-        batch_rows = self._seat.options.batch(per_user) // ROW_WORDS
+        options = self._seat.options
         if per_user:
-            turns = [_turn(text.user_rows[user], batch_rows, lesson.round) for user in users]
+            turns = [_turn(text.user_rows[user], options.user_rows, lesson.round) for user in users]
             yield from map(Updates, user_directions(model, turns))
         elif len(text.rows):
             # Users are sampled only for privacy. Weighted by words, the members' mean gradient
             # estimates that of the pooled text.
-            count = -(-batch_rows // len(self._seat.members))
+            count = options.member_rows(len(self._seat.members))
             gradient = mean_gradient(model, text.rows, count, lesson.round - 1)
             yield Updates(-gradient[None], weights=np.array([len(text.rows) * ROW_WORDS]))
 

@@ -3,11 +3,15 @@
 from dataclasses import dataclass
 
 from fedguild.messages.rounds import Model
+from fedguild.models.keyboard_rows import ROW_WORDS
 from fedguild.models.vocabulary import Vocabulary
 
 # The parts of a privacy budget that counting users, and one measurement on their lines, take.
 CENSUS_SHARE = 0.01
 EXAM_SHARE = 0.03
+
+# A gradient shows which words are in its batch, so a small batch would spell out single lines.
+_FEWEST_MEMBER_WORDS = 1024
 
 _LIMITS = {
     "words": (3, 100_000),
@@ -40,9 +44,14 @@ class KeyboardOptions:
         words, embedding, units = (2000, 24, 64) if private else (5000, 48, 128)
         return self.words or words, self.embedding or embedding, self.units or units
 
-    def batch(self, private: bool) -> int:
-        """Words in a round: of each user under privacy, and otherwise of all members together."""
-        return self.batch_words or (256 if private else 4096)
+    @property
+    def user_rows(self) -> int:
+        """One user's batch under privacy."""
+        return (self.batch_words or 256) // ROW_WORDS
+
+    def member_rows(self, members: int) -> int:
+        """One member's part of a round's batch without privacy."""
+        return max(_FEWEST_MEMBER_WORDS, (self.batch_words or 4096) // members) // ROW_WORDS
 
 
 @dataclass(frozen=True)

@@ -6,33 +6,33 @@ import numpy as np
 
 from fedguild.models.keyboard import Keyboard, Recall
 from fedguild.models.keyboard_network import Network
-from fedguild.models.keyboard_rows import ROW_WORDS, Line, pack_shuffled
+from fedguild.models.keyboard_rows import Line, pack_shuffled
 from fedguild.models.keyboard_text import SplitLines, pooled
 from fedguild.models.keyboard_training import adam, train
 from fedguild.wire import Array
 
 
-def trained_alone(start: Keyboard, lines: list[Line], steps: int, batch_words: int) -> Keyboard:
-    rows, count = pack_shuffled(lines, start.vocabulary.start), max(1, batch_words // ROW_WORDS)
+def trained_alone(start: Keyboard, lines: list[Line], steps: int, count: int) -> Keyboard:
+    rows = pack_shuffled(lines, start.vocabulary.start)
     optimiser = adam(start.weights, passes=steps * count / max(1, len(rows)))
     return Keyboard(start.vocabulary, train(start.weights, rows, steps, count, optimiser))
 
 
 def baselines(
-    start: Keyboard, trained: Keyboard, members: Sequence[SplitLines], steps: int, batch_words: int
+    start: Keyboard, trained: Keyboard, members: Sequence[SplitLines], steps: int, count: int
 ) -> dict[str, Recall]:
     """Recall on all members' held-out lines.
 
-    Alone, a member serves its own users with its own model, trained on its share of the batch.
+    Alone, a member serves its own users with its own model, trained on `count` rows a step.
     """
 
-    def outcomes(lines: SplitLines, words: int) -> Array:
-        keyboard = trained_alone(start, lines.training, steps, words)
+    def outcomes(lines: SplitLines, rows: int) -> Array:
+        keyboard = trained_alone(start, lines.training, steps, rows)
         return Network(keyboard.weights).outcomes(lines.held_out)
 
-    everyone, share = pooled(members), batch_words // len(members)
+    everyone = pooled(members)
     return {
-        "alone": Recall.of(np.sum([outcomes(own, share) for own in members], axis=0)),
+        "alone": Recall.of(np.sum([outcomes(own, count) for own in members], axis=0)),
         "federated": Recall.of(Network(trained.weights).outcomes(everyone.held_out)),
-        "pooled": Recall.of(outcomes(everyone, batch_words)),
+        "pooled": Recall.of(outcomes(everyone, count * len(members))),
     }

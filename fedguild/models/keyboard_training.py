@@ -24,13 +24,15 @@ def adam(weights: Weights, passes: float = 0) -> Optimiser:
     return Optimiser("adam", rate, decay="linear", adam_epsilon=1e-7)
 
 
-def noisy_descent(noise: float) -> Optimiser:
+def noisy_descent(noise: float, compression: int) -> Optimiser:
     """For means of unit-length updates with this much privacy noise in each value.
 
     The rate was fitted on chat from 30 to 1,200 users. With few users the model barely moves,
-    where a full step would bury what it has learned from public text.
+    where a full step would bury what it has learned from public text. Compression moves each
+    weight in rare jumps, which have to be shorter and spread out by more momentum.
     """
-    return Optimiser("sgd", 5 / max(1, noise / 0.003) ** 1.5, momentum=0.6, decay="linear")
+    rate = 5 / max(1, noise / 0.003) ** 1.5 / compression ** (2 / 3)
+    return Optimiser("sgd", rate, momentum=1 - 0.4 / compression ** (1 / 3), decay="linear")
 
 
 def mean_gradient(weights: Weights, rows: Array, count: int, number: int) -> Array:

@@ -4,6 +4,7 @@ It makes the vocabulary and the first model from public text alone. Of the membe
 only sums over all members: each round's gradient, and counts of hits on held-out lines.
 """
 
+import math
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -14,9 +15,10 @@ from fedguild.messages.keyboard import CENSUS_SHARE, EXAM_SHARE, Census, Exam, K
 from fedguild.models.flat import sizes_of
 from fedguild.models.keyboard import OUTCOMES, Keyboard, Recall, Weights, initial_weights
 from fedguild.models.keyboard_network import Network
-from fedguild.models.keyboard_rows import Line, pack
+from fedguild.models.keyboard_rows import ROW_WORDS, Line, pack
 from fedguild.models.keyboard_text import split_public, word_counts
 from fedguild.models.keyboard_training import ScoringGradient, adam, noisy_descent, pretrain
+from fedguild.models.optimisers import Optimiser
 from fedguild.strategies.course import Course, Validation
 from fedguild.strategies.guild import Guild
 from fedguild.wire import Array
@@ -68,14 +70,7 @@ def coordinate(guild: Guild, public: Path | None, options: KeyboardOptions, roun
             "Set `public` in the job file to text in their language."
         )
 
-    amount = guild.tally(Census(vocabulary), 1, share=CENSUS_SHARE).vector[0]
-    if guild.private:
-        optimiser = noisy_descent(guild.mean_noise(users=amount))
-    else:
-        optimiser = adam(weights, passes=rounds * options.batch(private=False) / max(amount, 1))
-    if options.learning_rate:
-        optimiser = replace(optimiser, learning_rate=options.learning_rate)
-    course = Course(weights, optimiser)
+    course = Course(weights, _optimiser(guild, start.keyboard, options, rounds))
     trained = guild.train(_validated(course, start) if public else course, vocabulary)
 
     after = before and _examine(guild, Keyboard(vocabulary, trained))
@@ -85,6 +80,21 @@ def coordinate(guild: Guild, public: Path | None, options: KeyboardOptions, roun
     source = "public" if public else "built-in chat"
     where = f"{len(start.held_out):,} lines of the {source} text that were not trained on"
     return Result(next(recalls), next(recalls), where)
+
+
+def _optimiser(guild: Guild, start: Keyboard, options: KeyboardOptions, rounds: int) -> Optimiser:
+    amount = guild.tally(Census(start.vocabulary), 1, share=CENSUS_SHARE).vector[0]
+    if guild.privacy:
+        noise = guild.mean_noise(users=amount)
+        if guild.privacy.plan.settings.mechanism == "ftrl":
+            # Of a tree's noise, about half a path from leaf to root stays in the model.
+            noise *= math.sqrt(max(1, math.log2(rounds) / 2) / rounds)
+        optimiser = noisy_descent(noise, guild.compression)
+    else:
+        members = len(guild.members)
+        words = rounds * members * options.member_rows(members) * ROW_WORDS
+        optimiser = adam(start.weights, passes=words / max(amount, 1))
+    return replace(optimiser, learning_rate=options.learning_rate or optimiser.learning_rate)
 
 
 @dataclass(frozen=True)

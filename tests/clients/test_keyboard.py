@@ -8,17 +8,19 @@ from fedguild.clients.seat import Seat
 from fedguild.errors import ProtocolError
 from fedguild.messages.keyboard import Exam, KeyboardOptions
 from fedguild.messages.rounds import Lesson
+from fedguild.models.keyboard_network import Network
+from fedguild.models.keyboard_rows import pack
 from fedguild.runtime.policy import Policy
 from fedguild.wire import Tagged
 
 KEYBOARD = random_keyboard()
-LESSON = Lesson(3, KEYBOARD.weights, Tagged.of(KEYBOARD.vocabulary))
+LESSON = Lesson(1, KEYBOARD.weights, Tagged.of(KEYBOARD.vocabulary))
 
 
-def learner(folder, lines_by_user):
+def learner(folder, lines_by_user, **options):
     rows = [(user, line) for user, lines in lines_by_user.items() for line in lines]
     pd.DataFrame(rows, columns=["user", "text"]).to_csv(folder / "a.csv", index=False)
-    options = KeyboardOptions()
+    options = KeyboardOptions(**options)
     return KeyboardLearner(Seat(Policy("a"), folder / "a.csv", folder, ("a", "b"), None, options))
 
 
@@ -46,6 +48,17 @@ def test_the_last_fifth_of_a_users_lines_is_measured_and_never_trained_on(tmp_pa
     marks = rows_of(second.answer(Tagged.of(Exam(KEYBOARD.vocabulary, KEYBOARD.weights)), per_user))
     assert marks.sum(axis=1).tolist() == [6, 0]
     assert marks[0, -1] == 2
+
+
+def test_the_server_cannot_ask_for_a_batch_so_small_that_it_spells_out_a_line(tmp_path):
+    text = {f"user-{n}": [f"w{n} " * 32] for n in range(40)}
+    (update,) = rows_of(
+        learner(tmp_path, text, batch_words=32).updates(LESSON, np.arange(40), False)
+    )
+    scoring = Network(KEYBOARD.weights).gradient
+    lines = np.array([scoring(pack([[n] * 32], KEYBOARD.vocabulary.start)) for n in range(40)])
+    parts = np.linalg.lstsq(-lines.T, update, rcond=None)[0]
+    assert np.sum(parts > parts.max() / 2) == 32
 
 
 def test_a_model_that_does_not_fit_the_vocabulary_is_refused(tmp_path):

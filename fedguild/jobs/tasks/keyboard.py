@@ -111,8 +111,8 @@ def _compare(job: Job[KeyboardOptions], run: Path) -> dict[str, dict[str, float]
     ]
     start = prepare(job.public, job.options, private).keyboard
     steps = ROUNDS if private else _schedule(job).rounds
-    batch_words = (KeyboardOptions() if private else job.options).batch(private=False)
-    recalls = baselines(start, trained, members, steps, batch_words)
+    count = (KeyboardOptions() if private else job.options).member_rows(len(members))
+    recalls = baselines(start, trained, members, steps, count)
     return {name: {"top1": r.top1, "top3": r.top3} for name, r in recalls.items()}
 
 
