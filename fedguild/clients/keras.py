@@ -6,6 +6,7 @@ The member builds a model only if it holds no code, or if its owner approved tha
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,7 +15,7 @@ from fedguild import files
 from fedguild.clients import survey
 from fedguild.clients.learner import Lesson, Updates
 from fedguild.clients.seat import Seat
-from fedguild.data.features import Labels
+from fedguild.data.features import SMALLEST_BUCKET, Labels
 from fedguild.errors import InputError, ProtocolError
 from fedguild.messages.keras import (
     KERAS_FILE,
@@ -38,11 +39,14 @@ class TableLearner:
     def __init__(self, seat: Seat[KerasOptions]) -> None:
         if seat.policy.label is None:
             raise InputError(f"{seat.name} names no `label` column")
+        if seat.options.has_small_batches and not seat.budget:
+            seat.policy.require("small-batches")
         self._seat, self._options = seat, seat.options
         self._rows = read_member_rows(
             seat.data, seat.id, seat.policy.label, seat.options.held_share
         )
-        if listed := tuple(map(str, seat.options.classes)):
+        # Under privacy, failing would tell the server that some row has another label.
+        if (listed := tuple(map(str, seat.options.classes))) and not seat.budget:
             Labels(seat.policy.label, listed).encode(self._rows.table)  # raises on another label
         self._last: tuple[Encoding, Examples] | None = None
 
@@ -51,7 +55,8 @@ class TableLearner:
         return len(self._rows.table)
 
     def facts(self) -> Schema:
-        return self._rows.schema
+        stated = self._options.classes or self._options.label_kind != "auto"
+        return replace(self._rows.schema, label_is_quantity=False) if stated else self._rows.schema
 
     def answer(self, question: Tagged, per_user: bool) -> Iterator[Updates]:
         match question.open(TableSurvey, KerasExam):
@@ -63,8 +68,9 @@ class TableLearner:
             case KerasExam(setup, model):
                 network, weights, examples = self._open(setup, model)
                 inputs, targets = examples.chosen(examples.held_out)
-                predictions = network.predict(weights, inputs)
-                yield Updates(setup.encoding.marks(targets, predictions, private=per_user))
+                if len(targets) >= (1 if per_user else SMALLEST_BUCKET):
+                    predictions = network.predict(weights, inputs, one_by_one=per_user)
+                    yield Updates(setup.encoding.marks(targets, predictions, private=per_user))
 
     def updates(self, lesson: Lesson, users: Array, per_user: bool) -> Iterator[Updates]:
         setup = lesson.setup.open(KerasSetup)

@@ -71,7 +71,8 @@ class RatingsLearner:
 
     def updates(self, lesson: Lesson, users: Array, per_user: bool) -> Iterator[Updates]:
         fit, rows = self._open(lesson)
-        batches = fit.evidence(rows, users)
+        # Without privacy noise, a sample of users would undercut the counts of raters.
+        batches = fit.evidence(rows, users if per_user else slice(None))
         if per_user:
             yield from map(Updates, batches)
         elif ratings := len(self._split.train):

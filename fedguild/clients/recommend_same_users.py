@@ -95,7 +95,8 @@ async def _step(link: Link, fit: SharedUsers, state: Progress, evidence: Array) 
 
     for other in link.others:
         packed = (await link.receive(other, MaskedEvidence)).words
-        words += unpack_bits(packed, layout.bits, layout.size)
+        with link.blaming(other):
+            words += unpack_bits(packed, layout.bits, layout.size)
     spare_bits = 64 - layout.bits
     total = ((words << spare_bits).view(np.int64) >> spare_bits) * _UNIT
     descent = descend(descent, total, fit.shared_objective)

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from fedguild.models.keras_network import Network
 
 DEFAULT_ROUNDS = 20
+# An update from fewer rows than this can be solved for those rows.
+FEWEST_ROUND_ROWS = 256
 # Parts of the privacy budget.
 SURVEY_SHARE = 0.35
 EXAM_SHARE = 0.05
@@ -49,6 +51,10 @@ class KerasOptions:
     @property
     def held_share(self) -> float:
         return 0.1 if self.holdout is True else self.holdout
+
+    @property
+    def has_small_batches(self) -> bool:
+        return self.steps * self.batch < FEWEST_ROUND_ROWS
 
     def local_steps(self, number: int, rounds: int | None) -> LocalSteps:
         """The work of a round. The rate falls along a line, so that members drift apart less."""

@@ -42,6 +42,7 @@ class Network:
         targets, seed = tf.TensorSpec([None]), tf.TensorSpec([], tf.int32)
         batches, rate = tf.TensorSpec([None, None], tf.int32), tf.TensorSpec([])
         self._outputs = tf.function(self._infer, [vector, rows], autograph=False)
+        self._lone_outputs = tf.function(self._infer_alone, [vector, rows], autograph=False)
         self._slope = tf.function(self._mean_gradient, [vector, rows, targets], autograph=False)
         self._slopes = tf.function(
             self._row_gradients, [vector, rows, targets, seed], autograph=False
@@ -50,10 +51,14 @@ class Network:
             self._descend, [vector, rows, targets, batches, rate, seed], autograph=False
         )
 
-    def predict(self, weights: Array, inputs: Array) -> Array:
-        """Standardised quantities of the shape (rows,), or probabilities of (rows, classes)."""
+    def predict(self, weights: Array, inputs: Array, *, one_by_one: bool = False) -> Array:
+        """Standardised quantities of the shape (rows,), or probabilities of (rows, classes).
+
+        A model can mix the rows of a batch, as Softmax(axis=0) does; `one_by_one` rules that out.
+        """
+        run = self._lone_outputs if one_by_one else self._outputs
         starts = range(0, max(len(inputs), 1), _ROWS_AT_ONCE)
-        parts = [self._outputs(weights, inputs[at : at + _ROWS_AT_ONCE]) for at in starts]
+        parts = [run(weights, inputs[at : at + _ROWS_AT_ONCE]) for at in starts]
         outputs = np.concatenate(parts).astype(np.float64)
         if not self.classes:
             return outputs[:, 0]
@@ -118,6 +123,9 @@ class Network:
 
     def _infer(self, weights: Any, inputs: Any) -> Any:
         return self._call(weights, inputs)[0]
+
+    def _infer_alone(self, weights: Any, inputs: Any) -> Any:
+        return tf.vectorized_map(lambda row: self._infer(weights, row[None])[0], inputs, warn=False)
 
     def _loss(self, outputs: Any, targets: Any) -> Any:
         logits = not self.gives_probabilities

@@ -86,6 +86,8 @@ def coordinate(
         notes.append(f"These columns are constant or too sparse to use: {', '.join(unused)}.")
     if schema.text:
         notes.append(f"These columns were read as categories: {', '.join(schema.text)}.")
+    if options.has_small_batches and not guild.private:
+        notes.append("Updates came from so few rows that the server could solve them for the rows.")
     if not sources.public:
         notes.append("Members are paid for taking part; to score them, name a `public` table.")
     return encoding.quality(marks.vector) if marks.vector[0] > 5 * marks.noise else {}, notes

@@ -17,12 +17,15 @@ from fedguild.errors import FedguildError, RefusalError
 from fedguild.jobs.registry import read_job
 from fedguild.jobs.runner import run_job
 from fedguild.jobs.tasks.keras import TASK
-from fedguild.messages.keras import KerasOptions, KerasSetup
+from fedguild.messages.keras import KerasExam, KerasOptions, KerasSetup
 from fedguild.messages.rounds import MODEL_FILE, Lesson
 from fedguild.models.keras_blueprint import APPROVAL
 from fedguild.models.keras_rows import read_member_rows
 from fedguild.models.quiet_tensorflow import keras
+from fedguild.privacy.settings import Budget
 from fedguild.runtime.policy import Policy
+from fedguild.strategies.keras import first_model
+from fedguild.wire import Tagged
 
 WIDTH = 7
 
@@ -203,6 +206,38 @@ def test_a_model_with_code_runs_only_where_it_is_approved(tmp_path, monkeypatch)
     for unapproved in (partial(update, "*"), partial(predict, tmp_path / "run", PEOPLE)):
         with pytest.raises(RefusalError, match="could run code"):
             unapproved()
+
+
+def learner(folder, table, budget=None, **options):
+    table.to_csv(folder / "own.csv", index=False)
+    policy, chosen = Policy("a", label="y"), KerasOptions(**options)
+    return TableLearner(
+        Seat(policy, folder / "own.csv", folder, ("a", "b"), None, chosen, budget=budget)
+    )
+
+
+def test_under_privacy_a_model_that_mixes_rows_still_sees_each_alone(trained, tmp_path):
+    save_model(tmp_path, keras.layers.UnitNormalization(axis=0))
+    start = first_model(setup_of(trained[0]).encoding, tmp_path / "own.keras", private=True)
+    exam = Tagged.of(KerasExam(start.setup, start.model))
+    lesson = Lesson(1, start.model, Tagged.of(start.setup))
+
+    def vectors(table):
+        member = learner(tmp_path, table, Budget(8), holdout=0.5, classes=("other", "labels"))
+        marks, updates = member.answer(exam, True), member.updates(lesson, np.arange(100), True)
+        return next(marks).rows[:40], next(updates).rows
+
+    for few, many in zip(vectors(PEOPLE[:100]), vectors(PEOPLE), strict=True):
+        assert few.any()
+        assert np.allclose(few, many, atol=1e-6)
+
+
+def test_a_member_gives_no_update_or_marks_of_a_handful_of_rows(trained, tmp_path):
+    with pytest.raises(RefusalError, match="small-batches"):
+        learner(tmp_path, PEOPLE, steps=1, batch=1)
+    lesson = files.load(trained[0] / MODEL_FILE, Lesson)
+    exam = Tagged.of(KerasExam(setup_of(trained[0]), lesson.model))
+    assert not list(learner(tmp_path, PEOPLE, holdout=0.002).answer(exam, False))
 
 
 def test_under_privacy_classes_and_scales_are_found_and_the_model_learns(tmp_path):
