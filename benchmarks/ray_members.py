@@ -7,9 +7,10 @@ Each measurement is a process of its own, in a network namespace that has only l
 
 import argparse
 import logging
-import resource
+import re
 import subprocess
 import sys
+import threading
 import time
 from functools import partial
 from pathlib import Path
@@ -44,17 +45,28 @@ def member_app(secure: bool) -> ClientApp:
     return app
 
 
+def watch_memory(samples: list[int]) -> None:
+    """Private memory in KiB, which leaves out the pages of Ray's shared object store."""
+    while True:
+        samples.append(
+            int(re.findall(r"RssAnon:\s+(\d+)", Path("/proc/self/status").read_text())[0])
+        )
+        time.sleep(0.02)
+
+
 def measure(strategy: str, members: int, values: int) -> None:
     logging.getLogger("flwr").setLevel(logging.ERROR)
     kind = {"FedAvg": FedAvg, "SecureFedAvg": SecureFedAvg}[strategy]
     with ray_grid(partial(member_app, kind is SecureFedAvg), members) as grid:
+        samples: list[int] = []
+        threading.Thread(target=watch_memory, args=(samples,), daemon=True).start()
         start = time.perf_counter()
         arrays = ArrayRecord([np.zeros(values, np.float32)])
         result = kind(fraction_evaluate=0.0).start(grid, arrays, num_rounds=ROUNDS)
         seconds = time.perf_counter() - start
     mean = ROUNDS * (members // 2) / members
     np.testing.assert_allclose(result.arrays.to_numpy_ndarrays()[0], mean, rtol=1e-4)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    peak = max(samples) / 1024
     print(f"| {strategy} | {members} | {peak:.0f} | {seconds:.0f} |", flush=True)
 
 

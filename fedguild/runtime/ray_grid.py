@@ -5,6 +5,7 @@ import logging
 import os
 import secrets
 import tempfile
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -73,10 +74,19 @@ def _running_ray() -> Iterator[None]:
             os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
             os.environ["RAY_AUTH_MODE"] = "token"
             os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+        warnings.filterwarnings("ignore", "Tip: In future versions of Ray", FutureWarning)
         import ray
 
+        # Flower's actors import TensorFlow, which is noisy unless it is loaded this way first.
+        import fedguild.models.quiet_tensorflow  # noqa: F401
+
         with _home_at(home):
-            ray.init(cluster or "local", include_dashboard=False, logging_level=logging.WARNING)
+            ray.init(
+                cluster or "local",
+                include_dashboard=False,
+                logging_level=logging.WARNING,
+                log_to_driver=False,
+            )
         try:
             yield
         finally:

@@ -27,7 +27,9 @@ from fedguild.cli.main import app
 from fedguild.errors import FedguildError, InputError
 from fedguild.jobs.deployment import submit_job
 from fedguild.ledger.accounts import create_account
+from fedguild.ledger.book import Book
 from fedguild.ledger.chain import Chain
+from fedguild.ledger.history import History
 from fedguild.privacy.settings import Budget
 from fedguild.runtime import flower_private
 from fedguild.runtime.display import Display
@@ -62,14 +64,19 @@ def submit(guild, job, out, resume=False):
 def verify(*arguments):
     result = CliRunner().invoke(app, ["ledger", "verify", *map(str, arguments)])
     assert result.exit_code == 0, result.exception
-    return result.stdout
 
 
-def example(task, folder, monkeypatch, **changes):
+def audited_rounds(run):
+    verify(run)
+    book = Book(run)
+    return len(History(book.guild).run_of(book.terms).rounds)
+
+
+def example(task, folder, monkeypatch, file="job.toml", **changes):
     """An example's job, with its first members renamed to the federation's."""
     monkeypatch.setattr(sys, "argv", ["make_data.py", str(folder)])
     runpy.run_path(str(EXAMPLES / task / "make_data.py"), run_name="__main__")
-    job = tomllib.loads((EXAMPLES / task / "job.toml").read_text())
+    job = tomllib.loads((EXAMPLES / task / file).read_text())
     pairs = zip(job["members"], NAMES, strict=False)
     members = [member | {"name": name} for member, name in pairs]
     files.write_toml(folder / "job.toml", job | changes | {"members": members})
@@ -89,7 +96,7 @@ def test_a_private_keyboard_job_passes_the_audit(guild, tmp_path):
     summary = submit(guild, job, tmp_path / "run")
     assert (summary.rounds, sorted(summary.contributions)) == (2, list(NAMES))
     assert 7 < summary.privacy.epsilon <= 8
-    assert "2 rounds" in verify(tmp_path / "run")
+    assert audited_rounds(tmp_path / "run") == 2
     (own_folder,) = (guild.root / "north/runs").glob("*/model.msgpack")
     verify(own_folder.parent, "--url", guild.settings.ledger.url)
     assert all(path.stat().st_mode & 0o077 == 0 for path in own_folder.parent.rglob("*"))
@@ -106,16 +113,16 @@ def test_a_private_keyboard_job_passes_the_audit(guild, tmp_path):
         ("scorecard", {}),
         ("boost", {"model": {"trees": 1, "depth": 2}}),
         ("transfer", {}),
-        ("recommend", {"rounds": 2}),
+        ("recommend", {"file": "same_users.toml", "rounds": 2}),
         ("keras", {"rounds": 2}),
     ],
 )
 def test_every_task_runs_on_a_superlink(guild, tmp_path, monkeypatch, task, changes):
     job = example(task, tmp_path, monkeypatch, **changes)
-    guild.assign(job, allow=("scores", "few-shared-rows"))
+    guild.assign(job, allow=("scores", "few-shared-rows"), smallest_cohort=2)
     summary = submit(guild, job, tmp_path / "run")
     assert summary.metrics or summary.matched_rows
-    verify(tmp_path / "run")
+    assert audited_rounds(tmp_path / "run") > 0
     assert not (tmp_path / "run/members").exists()
 
 
@@ -189,4 +196,4 @@ def test_a_run_resumes_after_a_member_and_the_server_crash(guild, tmp_path, monk
     assert "cannot reach the server" in crash_after_round(3, "server", "--resume")
     wait_for_port(guild.port)
     assert submit(guild, job, run, resume=True).rounds == 5
-    assert "5 rounds" in verify(run)
+    assert audited_rounds(run) == 5
