@@ -50,7 +50,7 @@ class Layout:
     def decrypt(self, key: PrivateKey, reply: SplitSums, nodes: int) -> Array:
         """For each node and split, the sum of each column and then the number of rows."""
         rows = reply.rows
-        if rows.dtype != np.int64 or rows.ndim != 2 or len(rows) != nodes:
+        if rows.dtype != np.int64 or rows.ndim != 2 or len(rows) != nodes or (rows < 0).any():
             raise ProtocolError("the sums do not fit the tree's nodes")
         if len(reply.blocks) != len(self.blocks):
             raise ProtocolError("the sums do not fit the gradients")

@@ -18,6 +18,7 @@ from fedguild.runtime.link import Link
 from fedguild.wire import Array
 
 TASK_NAME = "boost"
+_SMALL_BIN = 3
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Prepared:
     features: Features
     values: Array
     candidates: Candidates
+    sampled: int
 
 
 async def prepare(link: Link, seat: Seat[BoostOptions]) -> Prepared:
@@ -39,9 +41,21 @@ async def prepare(link: Link, seat: Seat[BoostOptions]) -> Prepared:
             f"the {len(rows.ids)} shared rows leave {sampled} for each tree, "
             f"too few for two leaves of min_leaf_rows = {options.min_leaf_rows}"
         )
+    usual = min(_rows_a_bin(int(rows.train.sum()), BoostOptions()), _SMALL_BIN)
+    if _rows_a_bin(sampled, options) < usual:
+        seat.require(
+            "small-nodes",
+            "With this depth, bins and subsample, many sums cover a row or two. That shows the "
+            "label holder which rows are alike at a partner, and partners more of the labels.",
+        )
     features = Features.fit(rows.features.take(rows.train))
     values = features.expanded(rows.features)
-    return Prepared(rows, features, values, Candidates(values, rows.train, options.bins))
+    return Prepared(rows, features, values, Candidates(values, rows.train, options.bins), sampled)
+
+
+def _rows_a_bin(rows: int, options: BoostOptions) -> float:
+    """In a typical node of the deepest level that is summed."""
+    return rows / options.bins / 2.0 ** (options.depth - 1)
 
 
 async def split_level(
@@ -56,6 +70,8 @@ async def split_level(
     sides = {
         node: split.goes_left(values)[frontier.rows[node]] for node, split in own_splits.items()
     }
+    if not all(frontier.allows(node, left) for node, left in sides.items()):
+        raise ProtocolError(f"from {label_holder}: a split that it chose leaves too few rows")
     for member in link.others:
         if sides and (member == label_holder or frontier.levels_left > 1):
             link.send(member, Sides({node: pack_bits(left) for node, left in sides.items()}))

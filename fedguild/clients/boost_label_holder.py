@@ -12,6 +12,7 @@ from fedguild.clients.boost_common import TASK_NAME, Prepared, prepare, split_le
 from fedguild.clients.parts import hand_over
 from fedguild.clients.seat import Seat
 from fedguild.crypto.paillier import PrivateKey
+from fedguild.errors import ProtocolError
 from fedguild.ledger.shapley import Coalition, shapley_scores
 from fedguild.messages.boost import EncryptedGradients, HeldOutSides, SplitSums, Stop, Verdict
 from fedguild.messages.relay import Findings
@@ -23,6 +24,8 @@ from fedguild.models.splits import Split, sides_of
 from fedguild.models.trees import Forest
 from fedguild.runtime.link import Link
 from fedguild.wire import Array
+
+_LEAST_FIRST_STEP = 0.05
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,12 @@ async def boost_label_holder(link: Link, seat: Seat[BoostOptions]) -> Findings:
         )
     own = await prepare(link, seat)
     held_out = own.rows.held_out
+    if options.learning_rate < _LEAST_FIRST_STEP or options.l2 > own.sampled / 10:
+        seat.require(
+            "first-tree",
+            "The first tree moves the model so little that the second, which partners see, "
+            "says nearly as much about the labels.",
+        )
     booster = booster_for(own.rows.table, seat.label or "", held_out, options)
     key = PrivateKey.generate()
 
@@ -90,12 +99,15 @@ async def _grow_jointly(
         link.send(partner, gradients)
 
     splits: list[Split] = []
+    offered: dict[str, int] = {}
     while nodes := frontier.rows_to_sum():
         sums = {link.name: own.candidates.sums(statistics, nodes)}
         for partner in link.others:
             reply = await link.receive(partner, SplitSums)
             with link.blaming(partner):
                 sums[partner] = layout.decrypt(key, reply, len(nodes))
+                if offered.setdefault(partner, reply.rows.shape[1]) != reply.rows.shape[1]:
+                    raise ProtocolError("its number of splits changed within a tree")
         choices = sapling.choose(sums)
         owners = {choice.node: choice.owner for choice in choices}
         for partner in link.others:

@@ -36,8 +36,12 @@ async def boost_partner(link: Link, seat: Seat[BoostOptions]) -> Findings:
     own = await prepare(link, seat)
 
     splits = (seat.restore(PartnerCheckpoint) or PartnerCheckpoint(())).splits
+    next_tree = seat.resume_step or 0
     kinds: list[type[EncryptedGradients | Stop]] = [EncryptedGradients, Stop]
     while not isinstance(message := await link.receive(holder, *kinds), Stop):
+        if message.tree < next_tree:
+            raise ProtocolError(f"from {holder}: it asks for a tree again")
+        next_tree = message.tree + 1
         splits += await _help_grow(link, holder, message, own, seat.options)
         seat.save(message.tree + 1, PartnerCheckpoint(splits))
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fedguild.errors import InputError
+from fedguild.errors import InputError, ProtocolError
 from fedguild.jobs.scoring.local import (
     LoadPart,
     Partials,
@@ -79,4 +79,6 @@ async def _fetch(partner: RemotePart, ids: list[str]) -> Partials:
                 batch = sorted(set(batch) - set(error.ids))
                 results.append(await partner.partial(batch))
             found += batch
+    if len({result.shape[1:] for result in results}) > 1:
+        raise ProtocolError(f"from {partner.name}: its answers differ in width")
     return Partials.by_id(partner.name, found, np.concatenate(results))

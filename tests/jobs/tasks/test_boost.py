@@ -218,3 +218,19 @@ def test_the_template_states_the_defaults_and_leaves_have_a_floor(tmp_path):
     job.write_text(TASK.template.replace("min_leaf_rows = 10", "min_leaf_rows = 1"))
     with pytest.raises(InputError, match="min_leaf_rows"):
         read_job(job)
+
+
+@pytest.mark.parametrize(
+    ("options", "leak"),
+    [
+        ({"partners_in_first_tree": True}, "first-tree"),
+        ({"learning_rate": 1e-9}, "first-tree"),
+        ({"l2": 1e9}, "first-tree"),
+        ({"depth": 10}, "small-nodes"),
+        ({"subsample": 0.2}, "small-nodes"),
+    ],
+)
+def test_options_that_widen_a_leak_need_consent(tmp_path, monkeypatch, options, leak):
+    monkeypatch.setattr("fedguild.jobs.runner.ANYTHING", "nothing")
+    with pytest.raises(FedguildError, match=f"does not list '{leak}'"):
+        run_job(write_job(tmp_path, members_tables(), trees=2, **options), tmp_path / "run")
