@@ -5,6 +5,7 @@ from importlib.metadata import version
 from typing import Annotated
 
 import typer
+import typer.core
 
 from fedguild.cli import (
     demo,
@@ -19,6 +20,9 @@ from fedguild.cli import (
     serve,
 )
 from fedguild.errors import FedguildError
+
+# Or Typer escapes its plain help as if for Rich, and prints "\[required]".
+typer.core.HAS_RICH = False
 
 app = typer.Typer(
     help="Train together without pooling data, and share the profit by contribution.",
