@@ -1,6 +1,7 @@
 """The one reader for members' files. Every cell is text until a caller asks for numbers."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -183,8 +184,9 @@ def read_table(path: Path | str, needs: Sequence[str | None] = ()) -> Table:
     wanted = [name for name in needs if name is not None]
     cells = read_cells(Path(path), wanted)
     table = Table(cells, tuple(cells.columns), np.arange(len(cells.row_numbers)))
-    for name in wanted:
-        table.find(name)
+    for name, uses in Counter(map(table.find, wanted)).items():
+        if uses > 1:
+            raise InputError(f"{path}: the column {name!r} is given two roles; each needs its own.")
     if not len(table):
         raise InputError(f"{path} has a header but no rows.")
     return table

@@ -26,6 +26,12 @@ def test_no_common_id_gives_a_hint_on_the_format(tmp_path):
         share_in_clear({"a": member(tmp_path, "a", ["007"]), "b": member(tmp_path, "b", ["7"])})
 
 
+def test_one_column_cannot_be_both_id_and_label(tmp_path):
+    (tmp_path / "t.csv").write_text("id,x\n1,5\n2,6\n")
+    with pytest.raises(InputError, match="'id' is given two roles"):
+        read_rows(tmp_path / "t.csv", "id", "ID")
+
+
 def test_a_single_class_is_reported_on_reading(tmp_path):
     with pytest.raises(InputError, match="only one class"):
         member(tmp_path, "bank", [2, 4], "y")
