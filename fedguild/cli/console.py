@@ -28,17 +28,18 @@ class _Bar(Display):
     def __init__(self, bar: Progress) -> None:
         self._bar = bar
         self._task = bar.add_task("Starting", total=None, count="")
-        self._last_line = 0.0
+        self._last_line, self._last_time = "", 0.0
 
     def progress(self, text: str, done: int = 0, total: int = 0) -> None:
         text, count = printable(text)[:100], f"{done}/{total}" if total else ""
         self._bar.update(
             self._task, description=text, completed=done, total=total or None, count=count
         )
-        due = time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES or done == total
-        if due and not stderr.is_terminal:
-            self._last_line = time.monotonic()
-            stderr.print(f"{text}  {count}".rstrip(), soft_wrap=True)
+        line = f"{text}  {count}".rstrip()
+        due = time.monotonic() - self._last_time > _SECONDS_BETWEEN_LINES or done == total
+        if due and line != self._last_line and not stderr.is_terminal:
+            self._last_line, self._last_time = line, time.monotonic()
+            stderr.print(line, soft_wrap=True)
 
     def warn(self, text: str) -> None:
         stderr.print(f"warning: {text}", style="yellow", soft_wrap=True)
@@ -99,13 +100,13 @@ def print_summary(summary: "Summary", run: Path, *, contributions: bool = True) 
         rows = [
             [name, *(_figure(metrics.get(name)) for metrics in results.values())] for name in names
         ]
-        print_table(["metric", *results], rows)
+        print_table(["Metric", *(name.capitalize() for name in results)], rows)
     if contributions:
         stdout.print()
         shares = sorted(summary.contributions.items(), key=lambda item: -item[1])
-        print_table(["member", "share"], [[name, f"{share:.1%}"] for name, share in shares])
+        print_table(["Member", "Share"], [[name, f"{share:.1%}"] for name, share in shares])
     for note in summary.notes:
-        stdout.print(f"\nNote: {printable(note)}")
+        stdout.print(f"\nNote: {printable(note)}", soft_wrap=not stdout.is_terminal)
 
 
 def _figure(value: float | None) -> str:

@@ -99,7 +99,7 @@ async def count_shared(link: Link, ids: Sequence[str]) -> int:
 def _begin(link: Link, ids: Sequence[str]) -> str:
     if len(ids) > MAX_IDS:
         raise InputError(f"{len(ids):,} ids are over the limit of {MAX_IDS:,} for a member")
-    link.progress("aligning ids")
+    link.progress("Aligning ids")
     return link.members[0]
 
 

@@ -55,7 +55,7 @@ async def boost_label_holder(link: Link, seat: Seat[BoostOptions]) -> Findings:
     state = seat.restore(HolderCheckpoint) or HolderCheckpoint(booster.start(), ())
     while not booster.finished(state.progress):
         tree = len(state.progress.forest.trees)
-        link.progress("growing trees", tree, options.trees)
+        link.progress("Growing trees", tree, options.trees)
         sapling = booster.plant(state.progress)
         if tree or options.partners_in_first_tree:
             splits = await _grow_jointly(link, key, tree, sapling, own)

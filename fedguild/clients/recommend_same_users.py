@@ -69,7 +69,7 @@ async def member(link: Link, seat: Seat[RecommendOptions]) -> Findings:
     if state is None or state.users != digest(users):
         state = Progress(digest(users), 0, Descent.start(len(users), fit.objective), fit.start())
     while state.round < rounds:
-        link.progress("training", state.round, rounds)
+        link.progress("Training", state.round, rounds)
         evidence, own_rows = fit.advance(state.descent.rows, state.own_rows)
         state = Progress(
             state.users, state.round + 1, await _step(link, fit, state, evidence), own_rows

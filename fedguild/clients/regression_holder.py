@@ -134,7 +134,7 @@ class Holder(Team):
             if not (moving := [k for k, descent in enumerate(descents) if not descent.settled]):
                 break
             if step == len(so_far.sums):
-                self.link.progress(f"gradient {step + 1}")
+                self.link.progress(f"Fitting, step {step + 1}")
                 trial = await announce(np.column_stack([descents[k].weights for k in moving]))
                 so_far.sums.append(await self._sigmoid_sums(problem, *trial))
                 if seat:

@@ -53,7 +53,7 @@ async def label_holder(link: Link, seat: Seat[RegressionOptions], task: str) -> 
     classes = targets.values if targets.classes else None
     design = await agree_on_design(holder, rows, seat.options.penalty, classes)
 
-    link.progress("multiplying columns")
+    link.progress("Multiplying columns")
     values = targets.values[design.train]
     problem = await _pose(holder, design, values)
     fit = _Fit(holder, design)
@@ -80,7 +80,7 @@ async def label_holder(link: Link, seat: Seat[RegressionOptions], task: str) -> 
     metrics: dict[str, float] = {}
     gains: dict[str, float] = {}
     if seat.options.holdout:
-        link.progress("validating")
+        link.progress("Validating")
         held_out = targets.values[design.judged]
         gram = await _held_out_gram(holder, problem, held_out, [design.held_out], design.widths)
         owners = [name for name in by_member for _ in range(design.widths[name])]

@@ -41,7 +41,7 @@ async def label_holder(link: Link, seat: Seat[ScorecardOptions]) -> Findings:
     holder = await Holder.start(link, coordinator=options.coordinator)
     binnings = scorecard.fit_binnings(training, options.bins)
 
-    link.progress("weighing evidence")
+    link.progress("Weighing evidence")
     own = [scorecard.count_evidence(link.name, each, training, bad) for each in binnings]
     evidence = [*own, *await _count_at_partners(holder, bad, len(own))]
     scorecard.require_evidence(evidence, options.min_iv)
@@ -199,7 +199,7 @@ async def _validate(
     holder: Holder, problem: Problem, card: Scorecard, own_bins: list[Array], bad: Array
 ) -> tuple[dict[str, float], Array]:
     """Each member's gain, and the held-out rows' points and labels in an unknown order."""
-    holder.link.progress("validating")
+    holder.link.progress("Validating")
     evidence, rows = card.evidence, len(bad)
     # At this scale no column passes the norm that a Gram matrix takes, whatever the rows' bins.
     scale = COLUMN_NORM / (max(np.abs(each.woe).max() for each in evidence) * np.sqrt(rows))

@@ -44,7 +44,7 @@ async def source_role(link: Link, seat: Seat[TransferOptions], encoder: Any) -> 
             f"{seat.name}'s other rows stay private.",
         )
 
-    link.progress("training the source's encoder")
+    link.progress("Training the source's encoder")
     source.train(np.setdiff1d(np.arange(len(own.ids)), held_out))
     await _teach(link, source, train)
     metrics = await _validate(link, source.one_hot[held_out]) if len(held_out) else {}

@@ -61,6 +61,6 @@ async def _learn(link: Link, target: Target, shared: Array) -> tuple[str, ...]:
         fits &= 2 <= len(set(totals.classes)) == len(totals.classes) <= MAX_CLASSES
         if not (fits and np.isfinite([*totals.mean, totals.sum_of_squares]).all()):
             raise ProtocolError("the totals do not fit the product")
-    link.progress("training the target's encoder")
+    link.progress("Training the target's encoder")
     target.learn(shared, product, Moments(totals.mean, totals.sum_of_squares))
     return totals.classes

@@ -49,9 +49,9 @@ class RunFolder:
 @contextmanager
 def open_run(job: Job[Any], out: Path, *, resume: bool) -> Iterator[RunFolder]:
     journal = Journal(out / STATE_FOLDER)
-    foreign = out.is_file() or any(
-        path.name not in (STATE_FOLDER, JOB_FOLDER) for path in out.glob("*")
-    )
+    if out.is_file():
+        raise InputError(f"{out} is a file: give --out a folder")
+    foreign = any(path.name not in (STATE_FOLDER, JOB_FOLDER) for path in out.glob("*"))
     if foreign and not journal.has("run"):
         raise InputError(f"{out} is not empty and holds no run: choose another --out")
     journal.folder.mkdir(parents=True, exist_ok=True)

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from fedguild.cli.console import live_display
 from fedguild.cli.main import main
 from fedguild.jobs.registry import TASKS, read_job
 
@@ -42,6 +43,25 @@ def test_help_imports_nothing_heavy():
     ).stdout.split()
     assert "fedguild.cli.main" in loaded
     assert not {"flwr", "numpy", "pandas", "tensorflow", "web3"} & set(loaded)
+
+
+def test_help_describes_arguments_in_plain_text(fedguild):
+    assert "JOB.toml  The job file.  [required]" in fedguild("run", "--help")
+
+
+def test_a_file_that_cannot_be_written_is_named(fedguild, tmp_path):
+    (tmp_path / "job.toml").write_text(JOB)
+    assert "bank.csv is a file" in fedguild("run", "job.toml", "--out", "bank.csv")
+    output = fedguild("run", "job.toml", "--out", "run")
+    assert "saved in run" in output
+    assert fedguild("report", "run", "--html", "run") == "error: run: Is a directory"
+
+
+def test_a_log_gets_each_stage_once(capsys):
+    with live_display() as display:
+        for text in ("Aligning ids", "Aligning ids", "Validating"):
+            display.progress(text)
+    assert capsys.readouterr().err == "Aligning ids\nValidating\n"
 
 
 @pytest.mark.parametrize("task", TASKS)
