@@ -7,8 +7,9 @@ The data is UCI's Optical Recognition of Handwritten Digits, by E. Alpaydin and 
 import sys
 from pathlib import Path
 
-import keras
 from sklearn.datasets import load_digits
+
+from fedguild.models.quiet_tensorflow import keras
 
 folder = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).parent
 digits = load_digits(as_frame=True).frame.rename(columns={"target": "digit"})

@@ -96,7 +96,9 @@ def fit_in_clear(columns: Array, targets: Targets, train: Array, penalty: float)
         return np.asarray(
             Ridge(penalty).fit(columns[train], targets.labels[train]).predict(columns)
         )
-    model = LogisticRegression(C=1 / penalty, solver="newton-cholesky", tol=1e-8)
+    # The same as a stronger penalty, whose parameter scikit-learn 1.10 renames.
+    columns = columns / np.sqrt(penalty)
+    model = LogisticRegression(solver="newton-cholesky", tol=1e-8)
     scores = [
         model.fit(columns[train], values[train]).decision_function(columns)
         for values in targets.values.T
