@@ -41,6 +41,8 @@ _POLICY_HELP = {
     "id": ("Its id column, where members hold different columns.", "id"),
     "label": ("Its label column, if this member has one.", "y"),
     "tasks": ("The tasks that it takes part in.", None),
+    "partners": ("If given, it joins only jobs with exactly these other members.", ("a", "b")),
+    "model": ("Keys of a job's [model] table, with the only values it accepts.", {"depth": 3}),
     "smallest_cohort": ("It adds to no sum of fewer members than this.", None),
     "allow": (
         'Leaks that it accepts, by their names in the docs. With "scores" it is paid by merit.',

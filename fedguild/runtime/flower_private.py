@@ -32,6 +32,9 @@ from flwr.supercore.runtime import RuntimeHttpClient
 from flwr.supercore.task_identity import TaskIdentity
 from flwr.supernode.fleet_http_client import FleetHttpClient
 from google.protobuf.message import DecodeError
+from starlette.middleware import Middleware
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from fedguild import wire
 from fedguild.errors import ProtocolError
@@ -104,6 +107,8 @@ def create_superlink(node_keys: Mapping[str, str]) -> Any:
     from flwr.superlink.main import create_app
 
     app = create_app()
+    # Last is innermost: there the request is parsed and its node authenticated.
+    app.user_middleware.append(Middleware(_own_replies_only))
     app.state.enable_supernode_auth = True
     state = app.state.linkstate_factory.state()
     for name, key in node_keys.items():
@@ -111,6 +116,21 @@ def create_superlink(node_keys: Mapping[str, str]) -> Any:
             NOOP_FLWR_AID, NOOP_ACCOUNT_NAME, key.encode(), HEARTBEAT_SECONDS, name=name
         )
     return app
+
+
+def _own_replies_only(app: ASGIApp) -> ASGIApp:
+    """Flower would let a node push messages in the name of another node, or of the server."""
+
+    async def checked(scope: Scope, receive: Receive, send: Send) -> None:
+        request = scope.get("state", {}).get("protobuf_request")
+        forged = isinstance(request, fleet_pb2.PushMessagesRequest) and not all(
+            sent.metadata.src_node_id == request.node.node_id and sent.metadata.reply_to_message_id
+            for sent in request.messages_list
+        )
+        refusal = JSONResponse({"detail": "a node may send only its own replies"}, 403)
+        await (refusal if forged else app)(scope, receive, send)
+
+    return checked
 
 
 @contextmanager

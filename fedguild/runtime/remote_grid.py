@@ -11,10 +11,12 @@ from dataclasses import dataclass
 from flwr.app import Error, Message, RecordDict
 from flwr.serverapp import Grid
 
+from fedguild.runtime.channel import named
 from fedguild.runtime.flower_private import NodeInfo, OperatorConnection, Run
 from fedguild.runtime.transport import OPERATOR_HEADER, Courier, Pace, ServerError, beating
 
 _GONE = "lost its connection"
+_LONGEST_REASON = 500
 _CHECK_SECONDS = 1.0
 _REMINDER_SECONDS = 30.0
 
@@ -128,8 +130,9 @@ class RemoteGrid(Grid):
         return {node.node_id: node.last_activated_at for node in self.get_nodes()}
 
     def _failure(self, awaited: _Awaited, reason: str | None) -> Message:
-        name = self._names.get(awaited.node_id, awaited.node_id)
-        return Message(Error(0, f"{name}: {reason}"), reply_to=awaited.shell)
+        name = self._names.get(awaited.node_id, "a node")
+        text = named(name, (reason or "failed")[:_LONGEST_REASON])
+        return Message(Error(0, text), reply_to=awaited.shell)
 
 
 @contextmanager

@@ -55,7 +55,7 @@ def test_init_writes_the_policy_that_was_asked_for(tmp_path):
 def test_the_suggestions_in_a_policy_are_valid(tmp_path, cards):
     path = tmp_path / "bank/policy.toml"
     text = path.read_text()
-    for key in ("id", "label", "budget"):
+    for key in ("id", "label", "partners", "model", "budget"):
         text = text.replace(f"# {key} =", f"{key} =")
     path.write_text(text)
     assert Home(tmp_path / "bank").policy.budget == Budget(8)

@@ -96,8 +96,19 @@ def test_only_the_jobs_members_are_on_the_grid(link, grid):
 
 def test_an_error_carries_the_members_name(grid, bank):
     replies = ask(grid)
-    bank.send(Message(Error(0, "no"), reply_to=bank.receive()))
-    assert [reply.error.reason for reply in replies] == ["bank: no"]
+    bank.send(Message(Error(0, "no\x1b" + "!" * 10**5), reply_to=bank.receive()))
+    assert [reply.error.reason for reply in replies] == ["bank: no " + "!" * 497]
+
+
+def test_a_node_cannot_speak_for_the_server_or_another_node(link, grid, bank):
+    shop = link.node("shop")
+    shop.activate()
+    ask(grid)
+    instruction = Message(RecordDict(), *grid.get_node_ids(), "train")
+    for forged in (instruction, Message(RecordDict(), reply_to=bank.receive())):
+        with pytest.raises(ServerError, match="only its own replies"):
+            shop.send(forged)
+    shop.deactivate()
 
 
 def test_a_member_that_restarts_unnoticed_is_named(grid, bank):
