@@ -2,8 +2,8 @@
 
 python benchmarks/deployment.py [--trips 6]
 
-Both run the app in round_trip_app/ with the same keys. The first trip, in which a resident member
-loads TensorFlow, is shown apart.
+Both run the app in round_trip_app/ with the same keys. The first trip, which warms both up, is
+shown apart.
 """
 
 import argparse
