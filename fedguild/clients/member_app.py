@@ -8,7 +8,7 @@ from flwr.app import Context, Error, Message
 from flwr.clientapp import ClientApp
 
 from fedguild import files, wire
-from fedguild.clients.node import Node, Steps
+from fedguild.clients.node import Node, Steps, logger
 from fedguild.clients.relay import RelayMember
 from fedguild.clients.rows import RowMember
 from fedguild.clients.seat import Seat
@@ -49,6 +49,7 @@ class MemberApp(ClientApp):
         node.state.put(assignment)
         member = self._member(node)
         files.store(node.folder / ASSIGNMENT_FILE, assignment)
+        logger.info("Joined a run of %s. Its files go in %s", assignment.task, node.folder)
         if isinstance(member, RelayMember):
             return Checkpoints(tuple(member.seat.saved_steps()))
         facts = member.learner.facts()

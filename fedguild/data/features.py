@@ -104,7 +104,10 @@ class Labels:
         if len(spellings) < 2:
             raise _one_class(place, column)
         if len(spellings) > MAX_CLASSES:
-            raise InputError(f"{place}, column {column!r} has over {MAX_CLASSES} classes.")
+            raise InputError(
+                f"{place}, column {column!r} has over {MAX_CLASSES} classes. "
+                "If it holds a quantity, use a task that predicts one, such as linear."
+            )
         numbers = sorted(meaning for meaning in spellings if not isinstance(meaning, str))
         words = sorted(
             (meaning for meaning in spellings if isinstance(meaning, str)), key=natural_key

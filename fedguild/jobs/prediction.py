@@ -25,7 +25,7 @@ def predict_with_run(
     predict = load_task(name).predict
     if predict is None:
         hint = ": use `fedguild suggest`" if name == "keyboard" else ""
-        raise InputError(f"a {name} run has no model to predict with{hint}")
+        raise InputError(f"the {name} task has no model to predict with{hint}")
     if partners or skip_unmatched:
         raise InputError("--partner and --skip-unmatched are for models split between members")
     return predict(run, data)

@@ -70,7 +70,8 @@ def audit_run(folder: Path, url: str | None = None) -> Iterator[str]:
     listed = book.stored(count).outcome.files
     here = {path: digest for path, digest in listed.items() if not path.startswith(elsewhere)}
     _check_files(folder, here, count)
-    yield f"model: {len(here)} of {len(listed)} files are here, and match round {count}"
+    if here:
+        yield f"model: {len(here)} of {len(listed)} files are here, and match round {count}"
 
     if (summary := folder / "summary.json").exists():
         _check_summary(summary, run)

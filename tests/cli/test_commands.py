@@ -8,6 +8,7 @@ import pytest
 from fedguild.cli.console import live_display
 from fedguild.cli.main import main
 from fedguild.jobs.registry import TASKS, read_job
+from fedguild.jobs.runner import run_job
 
 JOB = """task = "align"
 [[members]]
@@ -45,6 +46,24 @@ def test_help_imports_nothing_heavy():
     assert not {"flwr", "numpy", "pandas", "tensorflow", "web3"} & set(loaded)
 
 
+def test_commands_that_do_not_train_leave_tensorflow_alone(fedguild, tmp_path):
+    (tmp_path / "job.toml").write_text(JOB)
+    fedguild("run", "job.toml", "--out", "run")
+    commands = [
+        *(["init", task, "--out", f"{task}.toml"] for task in TASKS),
+        ["report", "run", "--html", "report.html"],
+        ["ledger", "verify", "run"],
+    ]
+    code = (
+        "import sys, fedguild.cli.main as cli\n"
+        "import fedguild.jobs.forecast, fedguild.jobs.prediction, fedguild.jobs.scoring.service\n"
+        f"for command in {commands}: cli.app(command, standalone_mode=False)\n"
+        "assert 'tensorflow' not in sys.modules"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert "Verified" in done.stdout
+
+
 def test_help_describes_arguments_in_plain_text(fedguild):
     assert "JOB.toml  The job file.  [required]" in fedguild("run", "--help")
 
@@ -55,6 +74,13 @@ def test_a_file_that_cannot_be_written_is_named(fedguild, tmp_path):
     output = fedguild("run", "job.toml", "--out", "run")
     assert "saved in run" in output
     assert fedguild("report", "run", "--html", "run") == "error: run: Is a directory"
+
+
+def test_a_member_logs_where_its_files_go(fedguild, tmp_path, caplog):
+    (tmp_path / "job.toml").write_text(JOB)
+    with caplog.at_level("INFO", "fedguild.member"):
+        run_job(tmp_path / "job.toml", tmp_path / "run")
+    assert f"Its files go in {tmp_path}/run/members/shop" in caplog.text
 
 
 def test_a_log_gets_each_stage_once(capsys):

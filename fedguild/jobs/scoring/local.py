@@ -63,7 +63,10 @@ def is_split(run: Path) -> bool:
 def read_cards(run: Path) -> dict[Path, PartCard]:
     """The parts that this machine holds, by folder."""
     if not is_split(run):
-        raise InputError(f"{run} holds no finished model that is split between members")
+        raise InputError(
+            f"{run} holds no finished model that is split between members. "
+            "After `submit`, each member's part is in its own HOME/runs/RUN"
+        )
     return {folder: read_card(folder) for folder in _part_folders(run)}
 
 
