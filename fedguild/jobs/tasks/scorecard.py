@@ -53,7 +53,8 @@ def _compare(job: Job[ScorecardOptions], _run: Path) -> dict[str, dict[str, floa
         chosen = scorecard.select(evidence, correlation, job.options)
         return fit_in_clear(table[:, chosen + 1], targets, rows.train, scorecard.PENALTY)
 
-    return column_baselines(fit, job.names, str(job.label_holder), targets.labels, rows.held_out)
+    holder = str(job.label_holder)
+    return column_baselines(fit, job.names, holder, targets.labels, rows.held_out, scorecard.judge)
 
 
 TASK = Task(

@@ -63,6 +63,7 @@ def test_points_match_a_scorecard_built_on_the_pooled_table(run):
     assert summary.metrics["ks"] == pytest.approx(
         stats.ks_2samp(found[truth == 1], found[truth == 0])[0]
     )
+    assert summary.baselines["pooled"].keys() == summary.metrics.keys()
     assert summary.metrics["auc"] == pytest.approx(summary.baselines["pooled"]["auc"], abs=0.005)
     assert summary.contributions["junk"] == pytest.approx(0.2 / 3, abs=1e-3)
 
