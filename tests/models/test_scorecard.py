@@ -1,12 +1,14 @@
 import numpy as np
 import pytest
 
+from fedguild.data.shared_rows import in_id_order, read_rows
 from fedguild.data.tables import read_table
 from fedguild.models.scorecard import (
     Evidence,
     ScorecardOptions,
     correlations,
     fit_binnings,
+    read_outcomes,
     select,
 )
 
@@ -66,3 +68,21 @@ def test_missing_numbers_and_unseen_categories_have_their_own_bin(tmp_path):
 
     assert [age.descriptions[i] for i in age.bins(new)] == ["(missing)", "up to 19.5", "over 19.5"]
     assert [city.descriptions[i] for i in city.bins(new)] == ["(unseen)", "b", "a"]
+
+
+@pytest.mark.parametrize(
+    ("common", "rare", "bad"),
+    [
+        ("good", "bad", "bad"),
+        ("paid", "default", "default"),
+        ("benign", "malignant", "malignant"),
+        ("1", "0", "1"),
+        ("Yes", "No", "Yes"),
+    ],
+)
+def test_the_bad_class_does_not_depend_on_the_alphabet(tmp_path, common, rare, bad):
+    cells = [common, common, rare] * 10
+    (tmp_path / "t.csv").write_text("id,y\n" + "".join(f"{i},{y}\n" for i, y in enumerate(cells)))
+    targets = read_outcomes(in_id_order(read_rows(tmp_path / "t.csv", "id", "y")), "y")
+    assert targets.classes[1] == bad
+    assert targets.labels.tolist() == targets.values[:, 0].tolist() == [y == bad for y in cells]

@@ -19,8 +19,9 @@ from fedguild.models.scorecard import ScorecardOptions
 from fedguild.wire import Array
 
 TEMPLATE = f"""\
-# A scorecard on several members' columns. Of the label's two classes, the second is "bad":
-# 1 after 0, yes after no. The label holder gets points.csv and report.html in members/NAME.
+# A scorecard on several members' columns. Of the label's two classes, "bad" is the larger
+# number, a yes, or else the rarer word.
+# The label holder gets points.csv and report.html in members/NAME.
 task = "scorecard"
 {MEMBERS}
 [model]                # these are the defaults
