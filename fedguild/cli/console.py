@@ -111,5 +111,5 @@ def print_summary(summary: "Summary", run: Path, *, contributions: bool = True) 
 
 def _figure(value: float | None) -> str:
     if value is None:
-        return ""
+        return "-"
     return f"{value:,.0f}" if abs(value) >= 1e4 or value == int(value) != 1 else f"{value:.4f}"
