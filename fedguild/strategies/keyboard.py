@@ -71,7 +71,9 @@ def coordinate(guild: Guild, public: Path | None, options: KeyboardOptions, roun
         )
 
     course = Course(weights, _optimiser(guild, start.keyboard, options, rounds))
-    trained = guild.train(_validated(course, start) if public else course, vocabulary)
+    trained = guild.train(
+        _validated(course, start, guild.private) if public else course, vocabulary
+    )
 
     after = before and _examine(guild, Keyboard(vocabulary, trained))
     if before and after:
@@ -120,9 +122,11 @@ def _examine(guild: Guild, keyboard: Keyboard) -> _Marks | None:
     return _Marks(total.vector, total.noise) if total.vector.sum() > 10 * total.noise else None
 
 
-def _validated(course: Course, start: Start) -> Course:
+def _validated(course: Course, start: Start, private: bool) -> Course:
     """The course with held-out public lines to watch each round and score the members on."""
     words = max(512, _VALIDATION_WORK // sum(sizes_of(course.model)))
+    if not private:
+        words = min(words, 2048)  # or checking a round would cost more than its training
     gradient = ScoringGradient(start.held_out, start.keyboard.vocabulary.start, words)
 
     def validate(weights: Weights) -> Validation:
