@@ -9,7 +9,9 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from flwr.app import Context, Message, UserConfig
 from flwr.clientapp import ClientApp
@@ -29,9 +31,16 @@ class RayGrid(LocalGrid):
         num_nodes: int,
         node_configs: Sequence[UserConfig],
     ) -> None:
+        import ray
+
+        # Nodes' state waits in Ray's object store, which spills to disk, and not in the server.
+        parked: dict[int, Any] = {}
+
         def on_an_actor(message: Message, context: Context) -> Message:
+            if context.node_id in parked:
+                context = replace(context, state=ray.get(parked[context.node_id]))
             reply, changed = run_app(message, context)
-            context.state = changed.state
+            parked[context.node_id] = ray.put(changed.state)
             return reply
 
         super().__init__(on_an_actor, num_nodes, node_configs=node_configs)
