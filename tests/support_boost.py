@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-import tomli_w
+import support_tables
 
 
 def members_tables(rows=200, seed=0):
@@ -18,19 +18,5 @@ def members_tables(rows=200, seed=0):
     }
 
 
-def write_tables(folder, tables):
-    folder.mkdir(exist_ok=True)
-    for name, table in tables.items():
-        table.to_csv(folder / f"{name}.csv", index=False)
-    return {name: folder / f"{name}.csv" for name in tables}
-
-
 def write_job(folder, tables, **model):
-    write_tables(folder, tables)
-    members = [
-        {"name": name, "data": f"{name}.csv", "id": "id"} | ({"label": "y"} if "y" in table else {})
-        for name, table in tables.items()
-    ]
-    path = folder / "job.toml"
-    path.write_text(tomli_w.dumps({"task": "boost", "members": members, "model": model}))
-    return path
+    return support_tables.write_job(folder, "boost", tables, model=model)

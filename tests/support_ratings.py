@@ -2,8 +2,7 @@
 
 import numpy as np
 import pandas as pd
-import tomli_w
-from support_boost import write_tables
+import support_tables
 
 from fedguild.data.ratings import RatingColumns, read_ratings
 from fedguild.models.recommend_fit import Split
@@ -33,10 +32,4 @@ def split_of(table, folder, holdout=0.0, implicit=False):
 
 
 def write_job(folder, tables, **keys):
-    members = [
-        {"name": name, "data": path.name} for name, path in write_tables(folder, tables).items()
-    ]
-    (folder / "job.toml").write_text(
-        tomli_w.dumps({"task": "recommend", "members": members, **keys})
-    )
-    return folder / "job.toml"
+    return support_tables.write_job(folder, "recommend", tables, **keys)

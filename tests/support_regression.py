@@ -4,7 +4,7 @@ from dataclasses import fields, is_dataclass
 
 import numpy as np
 import pandas as pd
-import tomli_w
+import support_tables
 
 from fedguild.jobs.registry import load_task
 from fedguild.jobs.runner import run_job
@@ -25,17 +25,12 @@ def customers(rows=500, seed=0):
 
 def write_job(folder, task, tables, labels, model=None, **keys):
     """The bank gets the labels. Each file has its rows in an order of its own."""
-    folder.mkdir(exist_ok=True)
-    members = []
-    for seed, (name, table) in enumerate(tables.items()):
-        labelled = table.assign(y=labels) if name == "bank" else table
-        shuffled = labelled.sample(frac=1, random_state=seed)
-        shuffled.to_csv(folder / f"{name}.csv", index_label="id")
-        label = {"label": "y"} if name == "bank" else {}
-        members.append({"name": name, "data": f"{name}.csv", "id": "id", **label})
-    job = {"task": task, "members": members, "model": model or {}, **keys}
-    (folder / "job.toml").write_text(tomli_w.dumps(job))
-    return folder / "job.toml"
+    tables = tables | {"bank": tables["bank"].assign(y=labels)}
+    shuffled = {
+        name: table.sample(frac=1, random_state=seed).reset_index(names="id")
+        for seed, (name, table) in enumerate(tables.items())
+    }
+    return support_tables.write_job(folder, task, shuffled, model=model, **keys)
 
 
 def train(folder, task, tables, labels, model=None, *, compare=False, **keys):

@@ -1,24 +1,31 @@
-"""Job files, made-up tables and unusual grids for the align and transfer tasks."""
+"""Members' files, job files, made-up tables, and a grid that keeps what the server sees."""
 
 import numpy as np
 import pandas as pd
-import tomli_w
-from support_boost import write_tables
 
+from fedguild.files import write_toml
 from fedguild.runtime.local_grid import LocalGrid
 
 CLASSES = ["ring-inner", "ring-outer", "far-blob"]
 
 
-def write_job(folder, task, tables, **model):
-    write_tables(folder, tables)
-    members = [
-        {"name": name, "data": f"{name}.csv", "id": "id"} | ({"label": "y"} if "y" in table else {})
-        for name, table in tables.items()
-    ]
-    path = folder / "job.toml"
-    path.write_text(tomli_w.dumps({"task": task, "members": members, "model": model}))
-    return path
+def write_tables(folder, tables):
+    folder.mkdir(exist_ok=True)
+    for name, table in tables.items():
+        table.to_csv(folder / f"{name}.csv", index=False)
+    return {name: folder / f"{name}.csv" for name in tables}
+
+
+def write_job(folder, task, tables, **keys):
+    """A member for each table. Columns called `id` and `y` are its id and its label."""
+    members = []
+    for name, path in write_tables(folder, tables).items():
+        columns = {column.lower(): column.lower() for column in tables[name]}
+        members.append(
+            {"name": name, "data": path.name, "id": columns.get("id"), "label": columns.get("y")}
+        )
+    write_toml(folder / "job.toml", {"task": task, "members": members, **keys})
+    return folder / "job.toml"
 
 
 def two_views(rows, shared):

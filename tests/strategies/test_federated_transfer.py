@@ -2,8 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support_boost import write_tables
-from support_tables import two_views
+from support_tables import two_views, write_tables
 
 from fedguild.clients.transfer import named_encoder
 from fedguild.clients.transfer_app import TransferMember, transfer_app

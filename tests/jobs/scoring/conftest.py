@@ -1,5 +1,6 @@
 import pytest
-from support_boost import members_tables, write_job, write_tables
+from support_boost import members_tables, write_job
+from support_tables import write_tables
 
 from fedguild.jobs.runner import run_job
 

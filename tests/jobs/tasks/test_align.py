@@ -26,7 +26,8 @@ def people(*bounds):
 
 
 def job(folder, ids, **model):
-    return write_job(folder, "align", {n: pd.DataFrame({"id": k}) for n, k in ids.items()}, **model)
+    tables = {name: pd.DataFrame({"id": own}) for name, own in ids.items()}
+    return write_job(folder, "align", tables, model=model)
 
 
 def matched(run, name):

@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 from sklearn.datasets import load_wine
 from sklearn.metrics import roc_auc_score
-from support_boost import members_tables, write_job, write_tables
+from support_boost import members_tables, write_job
 from support_regression import eavesdrop
-from support_tables import Wiretap
+from support_tables import Wiretap, write_tables
 
 from fedguild import wire
 from fedguild.clients.seat import Seat

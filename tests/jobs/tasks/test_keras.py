@@ -5,9 +5,8 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pytest
-import tomli_w
+import support_tables
 from sklearn.metrics import accuracy_score, log_loss, roc_auc_score
-from support_boost import write_tables
 from support_tables import Wiretap
 
 from fedguild import files
@@ -53,11 +52,7 @@ def three_ways(table):
 
 
 def write_job(folder, tables, **keys):
-    paths = write_tables(folder, tables)
-    members = [{"name": name, "data": path.name, "label": "y"} for name, path in paths.items()]
-    job = {"task": "keras", "members": members, "rounds": 4, **keys}
-    (folder / "job.toml").write_text(tomli_w.dumps(job))
-    return folder / "job.toml"
+    return support_tables.write_job(folder, "keras", tables, **{"rounds": 4, **keys})
 
 
 def predict(run, table):

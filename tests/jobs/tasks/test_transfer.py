@@ -33,7 +33,7 @@ def short_training():
 
 
 def job(folder, source=SOURCE, target=TARGET, **model):
-    return write_job(folder, "transfer", {"source": source, "target": target}, **model)
+    return write_job(folder, "transfer", {"source": source, "target": target}, model=model)
 
 
 def predict(folder):
