@@ -30,7 +30,7 @@ def demo(
     keyboard = load_keyboard(out)
     stdout.print()
     print_table(
-        ["typed", "first", "second", "third"],
+        ["Typed", "First", "Second", "Third"],
         [[prompt, *keyboard.suggest(prompt)] for prompt in _PROMPTS],
     )
 
