@@ -112,8 +112,9 @@ def _train(
     spent = None
     if private:
         settings, mechanism = private.plan.settings, private.plan.first_round
+        recorded = settlement.previous.outcome.epsilon if settlement.previous else None
         spent = PrivacySpent(
-            private.epsilon,
+            max(private.epsilon, recorded or 0.0),
             settings.delta,
             protocol.unit,
             settings.mechanism,

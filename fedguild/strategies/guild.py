@@ -191,6 +191,9 @@ class Guild:
         if final and self.privacy and state.estimates:
             scoring = state.private_scores.release(self.privacy, state.estimates)
             state = replace(state, private_scores=PrivateScores())
+        epsilon = None
+        if self.privacy:
+            epsilon = self.privacy.epsilon_with_reserve if final else self.privacy.epsilon
         lesson = Lesson(state.round + 1, state.model, setup)
         outcome = Outcome(
             files={MODEL_FILE: hashlib.sha256(files.stored_bytes(lesson)).hexdigest()},
@@ -198,7 +201,7 @@ class Guild:
             scores={},
             method="participation",
             flagged=result.flagged,
-            epsilon=self.privacy.epsilon if self.privacy else None,
+            epsilon=epsilon,
             quality=state.validation.quality if state.validation else None,
         )
 

@@ -73,6 +73,12 @@ class PrivateTotaller:
     def epsilon(self) -> float:
         return self.account.spending.epsilon(self.plan.settings.delta)
 
+    @property
+    def epsilon_with_reserve(self) -> float:
+        """What will have been spent once the tallies that follow the last round are done."""
+        spending = self.account.spending.plus(*self.plan.reserved(self.account.reserve_used))
+        return min(spending.epsilon(self.plan.settings.delta), self.plan.settings.epsilon)
+
     def affords_round(self) -> bool:
         step = self._tree[1] + 1 if self._tree else self.plan.first_round.tree_step
         return self._affords(replace(self.plan.first_round, tree_step=step).cost(), reserve=True)

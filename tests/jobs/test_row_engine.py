@@ -142,7 +142,8 @@ def test_under_privacy_only_scores_clearly_above_their_noise_earn(tmp_path, priv
     assert (last.method, last.flagged, last.scores["noise"]) == ("private-gradient", False, 0)
     assert summary.contributions["noise"] == pytest.approx(0.2 / 4)
     assert summary.metrics["loss"] < 2
-    assert last.epsilon < summary.privacy.epsilon <= 8
+    assert last.epsilon == pytest.approx(summary.privacy.epsilon)
+    assert summary.privacy.epsilon <= 8
 
 
 def test_adaptive_clipping_finds_the_median_norm(tmp_path):
