@@ -14,7 +14,7 @@ lint: $(VENV)/.tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 
 # Tests in one file may share a federation or a trained model, so a file stays with one worker.
 unit: $(VENV)/.tools

@@ -170,7 +170,6 @@ def _check_summary(path: Path, run: Run) -> None:
     last = run.rounds[-1].entry
     if stated != shares.named_shares(run.terms, last.marks):
         raise MismatchError(f"the contributions in {path} are not those on the chain")
-    # Measuring the final model spends a little more after the last round.
     spent = entries.outcome_of(run.terms, last).epsilon
     if claimed is not None and (spent is None or not claimed >= spent):
         raise MismatchError(f"{path} claims more privacy than the chain records")
