@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 import pandas as pd
-import tomli_w
+import support_tables
 
 from fedguild.models.keyboard import Keyboard, initial_weights
 from fedguild.models.vocabulary import Vocabulary
@@ -32,15 +32,10 @@ def write_job(folder, tables=None, model=TINY, public=SENTENCES * 15, **keys):
     """Three members by default. `public=None` leaves the key out."""
     folder.mkdir(exist_ok=True)
     tables = tables or {name: chat(name) for name in ("north", "south", "west")}
-    for name, table in tables.items():
-        table.to_csv(folder / f"{name}.csv", index=False)
     if public is not None:
         (folder / "public.txt").write_text("\n".join(public))
         keys["public"] = "public.txt"
-    members = [{"name": name, "data": f"{name}.csv"} for name in tables]
-    job = {"task": "keyboard", "rounds": 4, **keys, "members": members, "model": model}
-    (folder / "job.toml").write_text(tomli_w.dumps(job))
-    return folder / "job.toml"
+    return support_tables.write_job(folder, "keyboard", tables, model=model, **{"rounds": 4} | keys)
 
 
 def random_keyboard(words=40, embedding=8, units=12):
