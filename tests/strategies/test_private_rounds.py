@@ -89,6 +89,7 @@ def test_correlated_noise_cancels_along_the_tree():
 
 
 def test_a_tensorflow_privacy_query_clips_adds_noise_and_is_labelled(caplog):
+    caplog.set_level("INFO", "flwr")
     query = import_tensorflow_privacy("dp_query.gaussian_query").GaussianSumQuery(200.0, 4.0)
     strategy = TrustedServerDP(query)
     got = final(strategy, LocalGrid(app_of(adding([50, 0.5, 0.5, np.nan]), []), 4))["w"]
