@@ -2,7 +2,8 @@
 
     python benchmarks/keyboard_quality.py DATA OUT [PART ...]
 
-"full" is the model of 1.4M weights, with its int8 and pooled twins. The others are a small model.
+"full" is the model of 1.4M weights, with its int8 twin, and "baselines" are the same model on pooled
+text and a trigram model. The others are a small model.
 DATA holds ubuntu_irc/messages.tsv. Runs are kept in OUT, and an interrupted one resumes.
 """
 
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 from keyboard_options import upload_saving
+from trigram import trigram_outcomes
 
 from fedguild.data.output import write_csv
 from fedguild.data.text import read_user_lines
@@ -89,23 +91,29 @@ def litert_outcomes(content: bytes, keyboard: Keyboard, lines: list[Line]) -> np
     return outcomes
 
 
+def training_lines(users: Users) -> list[str]:
+    """These logs are public, so they may give the vocabulary. Nothing is pre-trained on them."""
+    return [line for own in users for line in own[: len(own) - len(own) // 5]]
+
+
 def full(users: Users, out: Path) -> None:
-    # These logs are public, so their training lines may give the vocabulary, as in the trigram
-    # model that this is compared with. Nothing is pre-trained on them.
-    public = [line for own in users for line in own[: len(own) - len(own) // 5]]
     sizes = "".join(f"{name} = {value}\n" for name, value in FULL_SIZE.items())
     settings = f"rounds = {FULL_ROUNDS}\n[model]\npretrain = false\n{sizes}"
-    keyboard = federated(
-        out, users, public, f"{settings}batch_words = {FULL_BATCH_ROWS * ROW_WORDS}\n"
-    )
+    settings += f"batch_words = {FULL_BATCH_ROWS * ROW_WORDS}\n"
+    keyboard = federated(out, users, training_lines(users), settings)
     lines = measure("federated", keyboard, users)
 
     files = exported_files(keyboard)
     print({name: len(content) for name, content in files.items()})
     show("federated, int8", litert_outcomes(files["keyboard.tflite"], keyboard, lines.held_out))
 
+
+def baselines(users: Users, out: Path) -> None:
+    write_csv(out / "public.csv", {"text": training_lines(users)})
     options = KeyboardOptions(**FULL_SIZE, pretrain=False)
     start = prepare(out / "public.csv", options, private=False).keyboard
+    lines = pooled(split_user(own, start.vocabulary) for own in users)
+    show("trigram", trigram_outcomes(lines, start.vocabulary))
     measure("pooled", trained_alone(start, lines.training, FULL_ROUNDS, FULL_BATCH_ROWS), users)
 
 
@@ -124,12 +132,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("out", type=Path)
-    parser.add_argument("parts", nargs="*", help=f"default: full, {', '.join(SMALL_RUNS)}")
+    parser.add_argument(
+        "parts", nargs="*", help=f"default: full, baselines, {', '.join(SMALL_RUNS)}"
+    )
     arguments = parser.parse_args()
     users = list(read_user_lines(arguments.data / "ubuntu_irc" / "messages.tsv").values())
-    for part in arguments.parts or ["full", *SMALL_RUNS]:
+    for part in arguments.parts or ["full", "baselines", *SMALL_RUNS]:
         if part == "full":
             full(users, arguments.out / part)
+        elif part == "baselines":
+            baselines(users, arguments.out / part)
         else:
             small(users, arguments.out / part, SMALL_RUNS[part])
 

@@ -6,8 +6,6 @@ one projection of its update in each round.
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from fedguild.clients.budget import private_score
 from fedguild.clients.node import Node, Steps
 from fedguild.clients.summing import Contributed
@@ -22,6 +20,7 @@ from fedguild.messages.settlement import (
     Settle,
     Signature,
 )
+from fedguild.models.flat import dot
 from fedguild.runtime.answers import Answer
 
 
@@ -78,7 +77,7 @@ def _score(node: Node, request: ScoreRequest) -> Score:
         request.direction.shape,
     ):
         raise RefusalError("holds no update of that round to score")
-    product = float(np.dot(answer.vector.astype(np.float64), request.direction))
+    product = dot(answer.vector, request.direction)
     return _signed(node, request.index, product, 0.0)
 
 

@@ -16,10 +16,14 @@ def split(vector: Array, sizes: tuple[int, ...]) -> list[Array]:
     return np.split(vector, np.cumsum(sizes)[:-1]) if sizes else []
 
 
-def norm_of(vector: Array) -> float:
+def dot(left: Array, right: Array) -> float:
     """In float64, and without BLAS, whose idle threads would spin for longer than it takes."""
     with np.errstate(over="ignore"):
-        return math.sqrt(np.einsum("i,i->", vector, vector, dtype=np.float64))
+        return float(np.einsum("i,i->", left, right, dtype=np.float64))
+
+
+def norm_of(vector: Array) -> float:
+    return math.sqrt(dot(vector, vector))
 
 
 def difference(new: Mapping[str, Array], old: Mapping[str, Array]) -> Array:

@@ -48,13 +48,21 @@ def clipped_sum(
         finite = np.isfinite(norms)
         factors = _ROUNDING_MARGIN / np.maximum(norms[finite], bound)
         kept = rows if finite.all() else rows[np.flatnonzero(finite)]
-        total += kept.T @ factors.astype(kept.dtype)
+        total += _times(kept.T, factors)
         users += len(norms)
         unclipped += int(np.sum(norms <= bound))
         if direction is not None:
             products.append(np.zeros(len(norms)))
-            products[-1][finite] = factors * (kept @ direction.astype(kept.dtype, copy=False))
+            products[-1][finite] = factors * _times(kept, direction)
     return ClippedSum(total, users, unclipped, np.concatenate(products))
+
+
+def _times(matrix: Any, vector: Array) -> Array:
+    """Dense products avoid BLAS: they are bound by memory, and its threads spin afterwards."""
+    vector = vector.astype(matrix.dtype, copy=False)
+    dense = isinstance(matrix, np.ndarray)
+    product: Array = np.einsum("ij,j->i", matrix, vector) if dense else matrix @ vector
+    return product
 
 
 def _blocks(batches: Iterable[Any]) -> Iterable[Any]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from fedguild.messages.settlement import PrivateScoreRequest, ScoreRequest
 from fedguild.messages.sums import Ask
-from fedguild.models.flat import norm_of, split
+from fedguild.models.flat import dot, norm_of, split
 from fedguild.privacy.plan import SCORE_SHARE
 from fedguild.runtime.parcel import Parcel
 from fedguild.strategies.course import Total
@@ -42,7 +42,7 @@ def of_round(
         lambda index: dict.fromkeys(
             total.members, Parcel(ScoreRequest(index, ask.round, direction))
         ),
-        expected=float(np.dot(total.vector, direction)),
+        expected=dot(total.vector, direction),
         tolerance=float(np.dot(worst, sums)) + 1e-9 * measured.norms * length,
         limits={
             name: 1.001 * (cap or total.weight) * ask.norm_bound * length
@@ -67,7 +67,7 @@ class PrivateScores:
     def plus(self, round: int, total: Total, direction: Array, clip: float) -> "PrivateScores":
         absences = dict.fromkeys(total.members, self.rounds) | self.absences
         return PrivateScores(
-            self.expected + float(np.dot(total.vector, direction)) / clip,
+            self.expected + dot(total.vector, direction) / clip,
             self.variance + (total.noise / clip) ** 2,
             (*self.rounds, round),
             {
