@@ -2,8 +2,8 @@
 
     python benchmarks/keyboard_quality.py DATA OUT [PART ...]
 
-"full" is the model of 1.4M weights, with its int8 twin, and "baselines" are the same model on pooled
-text and a trigram model. The others are a small model.
+"full" is the model of 1.4M weights and its int8 twin. "baselines" are the same model on pooled
+text, and a trigram model. The others are a small model.
 DATA holds ubuntu_irc/messages.tsv. Runs are kept in OUT, and an interrupted one resumes.
 """
 
