@@ -37,9 +37,9 @@ def test_the_measured_noise_matches_the_claim(scheme):
 
 
 def test_updates_are_clipped_and_weigh_the_same():
-    grid = LocalGrid(app_of(adding([1e6, 0, 0, np.nan], [10**6, 1, 1, 1])), 4)
+    grid = LocalGrid(app_of(adding([1e6] * 15 + [0] * 4 + [np.nan], [1] * 15 + [10**6] * 5)), 20)
     mean = final(SecureFedAvg(privacy=Privacy(100, clip=2.0)), grid)["w"].mean()
-    assert mean == pytest.approx(2 / math.sqrt(40_000) / 4, abs=0.004)
+    assert mean == pytest.approx(15 / 20 * 2 / math.sqrt(40_000), rel=0.15)
 
 
 def test_no_amplification_is_claimed_for_a_cohort_that_the_server_picks():
@@ -89,7 +89,6 @@ def test_correlated_noise_cancels_along_the_tree():
 
 
 def test_a_tensorflow_privacy_query_clips_adds_noise_and_is_labelled(caplog):
-    caplog.set_level("INFO", "flwr")
     query = import_tensorflow_privacy("dp_query.gaussian_query").GaussianSumQuery(200.0, 4.0)
     strategy = TrustedServerDP(query)
     got = final(strategy, LocalGrid(app_of(adding([50, 0.5, 0.5, np.nan]), []), 4))["w"]
