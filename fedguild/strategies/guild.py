@@ -4,7 +4,6 @@ A round is finished when the members have signed it. Model, optimiser and signed
 into one checkpoint, from which the model file and the ledger follow.
 """
 
-import hashlib
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -16,7 +15,7 @@ import numpy as np
 from fedguild import files
 from fedguild.crypto.sums.scheme import MAX_BITS
 from fedguild.errors import ProtocolError, blaming
-from fedguild.ledger.records import Outcome, SignedRound
+from fedguild.ledger.records import SignedRound
 from fedguild.messages.rounds import (
     MODEL_FILE,
     DealSecret,
@@ -195,15 +194,7 @@ class Guild:
         if self.privacy:
             epsilon = self.privacy.epsilon_with_reserve if final else self.privacy.epsilon
         lesson = Lesson(state.round + 1, state.model, setup)
-        outcome = Outcome(
-            files={MODEL_FILE: hashlib.sha256(files.stored_bytes(lesson)).hexdigest()},
-            participants=result.total.members,
-            scores={},
-            method="participation",
-            flagged=result.flagged,
-            epsilon=epsilon,
-            quality=state.validation.quality if state.validation else None,
-        )
+        outcome = result.outcome(files.stored_bytes(lesson), epsilon)
 
         def checkpoint(signed: SignedRound) -> None:
             saved = Checkpoint(state, setup, signed, final)

@@ -1,6 +1,5 @@
 """What the strategies for users' own Flower apps share: the way in, and the ledger."""
 
-import hashlib
 import secrets
 import time
 from collections.abc import Callable, Iterable
@@ -16,7 +15,7 @@ from flwr.serverapp import Grid
 
 from fedguild import files
 from fedguild.errors import InputError
-from fedguild.ledger.records import LedgerSettings, Outcome, SignedRound
+from fedguild.ledger.records import LedgerSettings, SignedRound
 from fedguild.messages.rounds import MODEL_FILE, Lesson, Model
 from fedguild.messages.session import RUN_ID_BYTES, Hello
 from fedguild.privacy.settings import Budget
@@ -69,15 +68,7 @@ class LedgerRun:
     def record(self, result: RoundResult, epsilon: float | None = None) -> None:
         state = result.state
         stored = files.stored_bytes(Lesson(state.round + 1, state.model, Tagged.of(None)))
-        outcome = Outcome(
-            files={MODEL_FILE: hashlib.sha256(stored).hexdigest()},
-            participants=result.total.members,
-            scores={},
-            method="participation",
-            flagged=result.flagged,
-            epsilon=epsilon,
-            quality=state.validation.quality if state.validation else None,
-        )
+        outcome = result.outcome(stored, epsilon)
 
         def save_model(_signed: SignedRound) -> None:
             files.write_bytes(self.folder / MODEL_FILE, stored)

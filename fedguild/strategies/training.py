@@ -1,11 +1,13 @@
 """One round of training at the server: sum, step, check, and say how to score it."""
 
+import hashlib
 import math
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from fedguild.messages.rounds import Model
+from fedguild.ledger.records import Outcome
+from fedguild.messages.rounds import MODEL_FILE, Model
 from fedguild.messages.sums import Ask, Thinning
 from fedguild.models.flat import difference, norm_of, shifted, sizes_of
 from fedguild.models.optimisers import Moments
@@ -42,6 +44,19 @@ class RoundResult:
     total: Total
     scoring: Scoring | None = None
     flagged: bool = False
+
+    def outcome(self, model_file: bytes, epsilon: float | None) -> Outcome:
+        """The round for the ledger, before any scores."""
+        validation = self.state.validation
+        return Outcome(
+            files={MODEL_FILE: hashlib.sha256(model_file).hexdigest()},
+            participants=self.total.members,
+            scores={},
+            method="participation",
+            flagged=self.flagged,
+            epsilon=epsilon,
+            quality=validation.quality if validation else None,
+        )
 
 
 @dataclass
