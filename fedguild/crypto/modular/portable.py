@@ -1,6 +1,5 @@
 """The backend for every processor: GMP, through gmpy2."""
 
-from collections.abc import Callable
 from functools import partial
 from itertools import accumulate, chain
 
@@ -34,19 +33,14 @@ class PortableRing:
         return from_integers(elements, width_of(self._modulus))
 
     def products(self, elements: Elements, index: Index) -> Elements:
-        modulus = self._modulus
-
-        def multiply_rows(part: slice) -> list[int]:
-            results = []
-            with gmpy2.context(allow_release_gil=True):
-                for row in index[part]:
-                    product, *factors = elements[row].tolist()
-                    for factor in factors:
-                        product = product * factor % modulus
-                    results.append(product)
-            return results
-
-        return _on_all_cores(multiply_rows, len(index), index.shape[1])
+        """On one core: a multiplication takes less time than handing the GIL to another thread."""
+        modulus, results = self._modulus, np.empty(len(index), object)
+        for at, row in enumerate(index):
+            product, *factors = elements[row].tolist()
+            for factor in factors:
+                product = product * factor % modulus
+            results[at] = product
+        return results
 
     def tabulate(self, elements: Elements) -> Table:
         """Modulo n**2, write each element as a * (1 + b * n) with a and b below n.
@@ -66,11 +60,12 @@ class PortableRing:
         return products
 
     def power(self, elements: Elements, exponent: int) -> Elements:
-        return _on_all_cores(
+        parts = map_slices(
             lambda part: gmpy2.powmod_base_list(elements[part].tolist(), exponent, self._modulus),
             len(elements),
-            exponent.bit_length(),
+            _MULTIPLICATIONS_A_THREAD // exponent.bit_length(),
         )
+        return np.fromiter(chain.from_iterable(parts), object)
 
 
 def _inverses(elements: Elements, modulus: int) -> Elements | None:
@@ -83,8 +78,3 @@ def _inverses(elements: Elements, modulus: int) -> Elements | None:
         inverses[at] = remaining * prefixes[at] % modulus
         remaining = remaining * elements[at] % modulus
     return inverses
-
-
-def _on_all_cores(work: Callable[[slice], list[int]], count: int, cost_each: int) -> Elements:
-    parts = map_slices(work, count, _MULTIPLICATIONS_A_THREAD // cost_each)
-    return np.fromiter(chain.from_iterable(parts), object)
