@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
-from fedguild.runtime.display import Display
+from fedguild.runtime.display import Display, printable
 
 if TYPE_CHECKING:
     from fedguild.jobs.summary import Summary
@@ -65,10 +65,6 @@ def live_display() -> Iterator[Display]:
         except KeyboardInterrupt:
             stderr.print("Interrupted. The same command with --resume goes on from here.")
             raise
-
-
-def printable(text: str) -> str:
-    return "".join(char if char.isprintable() else " " for char in text)
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

@@ -10,6 +10,7 @@ from flwr.serverapp import Grid
 from fedguild.crypto.identity import Identity
 from fedguild.errors import FedguildError, ProtocolError
 from fedguild.messages.session import COORDINATOR, MAX_MEMBERS, Card, Failure, Hello, Introductions
+from fedguild.runtime.display import printable
 from fedguild.runtime.parcel import RECORD_KEY, Parcel
 from fedguild.runtime.policy import Roster
 
@@ -201,7 +202,7 @@ class Channel:
 
 def named(name: str, reason: str) -> str:
     """The reason under its sender's name, with nothing in it that a terminal would act on."""
-    text = "".join(char if char.isprintable() else " " for char in reason)
+    text = printable(reason)
     return f"{name}: {text.removeprefix(f'{name}: ')}"
 
 

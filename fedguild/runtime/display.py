@@ -13,3 +13,8 @@ class Display:
 
     def warn(self, text: str) -> None:
         logger.warning("%s", text)
+
+
+def printable(text: str) -> str:
+    """The text with nothing in it that a terminal would act on."""
+    return "".join(char if char.isprintable() else " " for char in text)

@@ -5,15 +5,15 @@ import secrets
 from collections.abc import Callable, Iterable, Sequence
 
 from flwr.app import Context, Error, Message, RecordDict, UserConfig
-from flwr.serverapp import Grid
 
 from fedguild.runtime import flower_private
+from fedguild.runtime.base_grid import BaseGrid
 
 _FIRST_NODE_ID = 1000
 _CLIENT_APP_RAISED = 2
 
 
-class LocalGrid(Grid):
+class LocalGrid(BaseGrid):
     """Runs a ClientApp as `num_nodes` nodes, one after the other.
 
     Messages and state are serialised as in a deployment. `round_trips` and `bytes` count the
@@ -28,11 +28,11 @@ class LocalGrid(Grid):
         run_config: UserConfig | None = None,
         node_configs: Sequence[UserConfig] = (),
     ) -> None:
+        super().__init__(flower_private.act_as_server(secrets.randbits(62) + 1))
         self.round_trips = 0
         self.bytes_down = 0
         self.bytes_up = 0
         self._app = app
-        self._run = flower_private.act_as_server(secrets.randbits(62) + 1)
         self._message_ids = itertools.count(1)
         self._replies: dict[str, Message] = {}
         self._contexts = {
@@ -51,25 +51,8 @@ class LocalGrid(Grid):
     def bytes(self) -> int:
         return self.bytes_down + self.bytes_up
 
-    @property
-    def run(self) -> flower_private.Run:
-        return self._run
-
-    def set_run(self, run: flower_private.Run) -> None:
-        self._run = run
-
     def get_node_ids(self) -> list[int]:
         return list(self._contexts)
-
-    def create_message(
-        self,
-        content: RecordDict,
-        message_type: str,
-        dst_node_id: int,
-        group_id: str,
-        ttl: float | None = None,
-    ) -> Message:
-        return Message(content, dst_node_id, message_type, group_id=group_id, ttl=ttl)
 
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
         by_id = {str(next(self._message_ids)): message for message in messages}

@@ -8,9 +8,9 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
-from flwr.app import Error, Message, RecordDict
-from flwr.serverapp import Grid
+from flwr.app import Error, Message
 
+from fedguild.runtime.base_grid import BaseGrid
 from fedguild.runtime.channel import named
 from fedguild.runtime.flower_private import NodeInfo, OperatorConnection, Run
 from fedguild.runtime.transport import OPERATOR_HEADER, Courier, Pace, ServerError, beating
@@ -36,33 +36,16 @@ class _Awaited:
         return self.shell.metadata.dst_node_id
 
 
-class RemoteGrid(Grid):
+class RemoteGrid(BaseGrid):
     """Shows only the named members. Every error that it yields starts with the member's name."""
 
     def __init__(self, connection: OperatorConnection, run: Run, members: Collection[str]) -> None:
+        super().__init__(run)
         self._connection = connection
-        self._run = run
         self._members = members
         self._names: dict[int, str] = {}
         self._awaited: dict[str, _Awaited] = {}
         self._checked_at = self._reminded_at = time.monotonic()
-
-    @property
-    def run(self) -> Run:
-        return self._run
-
-    def set_run(self, run: Run) -> None:
-        self._run = run
-
-    def create_message(
-        self,
-        content: RecordDict,
-        message_type: str,
-        dst_node_id: int,
-        group_id: str,
-        ttl: float | None = None,
-    ) -> Message:
-        return Message(content, dst_node_id, message_type, ttl=ttl, group_id=group_id)
 
     def get_nodes(self) -> list[NodeInfo]:
         nodes = [node for node in self._connection.online_nodes() if node.name in self._members]

@@ -12,8 +12,8 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result
 
 from fedguild import wire
-from fedguild.errors import FedguildError, InputError
-from fedguild.messages.relay import Checkpoints, Testimony, outcome_of
+from fedguild.errors import InputError
+from fedguild.messages.relay import Testimony, outcome_of
 from fedguild.messages.session import Assignment
 from fedguild.messages.transfer import TransferOptions
 from fedguild.runtime.display import Display
@@ -45,9 +45,6 @@ class FederatedTransfer:
         options = wire.encode(TransferOptions(holdout=self.holdout))
         assignment = Parcel(Assignment("transfer", options, members, self.source, None))
         greetings = channel.exchange(dict.fromkeys(members, assignment))
-        if problems := channel.collect(greetings, Checkpoints)[1]:
-            raise FedguildError("\n".join(problems.values()))
-
         finished = relay(channel, greetings, Display())
         if book:
             book.settlement.settle(outcome_of(finished, self.source), None, Testimony(finished))
