@@ -45,6 +45,13 @@ class UserProducts:
     products: Array
 
 
+@tagged("ReleasedScore")
+class _ReleasedScore:
+    rounds: tuple[int, ...]
+    value: float
+    noise: float
+
+
 def charge(node: Node, releases: Sequence[Release], round: int | None = None) -> None:
     """Record releases before they are made, or refuse them if a budget would be passed."""
     if node.home is None:
@@ -77,6 +84,18 @@ def keep_products(node: Node, round: int, population: int, users: Array, product
 
 
 def private_score(node: Node, request: PrivateScoreRequest) -> tuple[float, float]:
+    """The score and its noise. It is drawn once a run, or the server could pick among draws."""
+    path = node.folder / "products" / f"score-{node.session.run.hex()}.msgpack"
+    if not path.exists():
+        files.store(path, _ReleasedScore(request.rounds, *_release(node, request)), secret=True)
+    released = files.load(path, _ReleasedScore)
+    # A resume may end a round or two earlier than the attempt that it follows, but never later.
+    if not set(request.rounds) <= set(released.rounds):
+        raise RefusalError("has released its score for this run, before some of those rounds")
+    return released.value, released.noise
+
+
+def _release(node: Node, request: PrivateScoreRequest) -> tuple[float, float]:
     """A release of its own, in the clear, so this member adds all of the noise."""
     mechanism = Mechanism(request.noise_multiplier, request.bound, 1, request.members_per_user)
     charge(node, mechanism.cost())
