@@ -106,6 +106,17 @@ class Node:
     def smallest_cohort(self) -> int:
         return self.policy.smallest_cohort_among(len(self.members))
 
+    @property
+    def score_consent(self) -> str:
+        """The entry of `allow` that scores need. In a user's app nobody can check their direction.
+
+        Every new policy has "scores", and a budget. Without a budget, "scores" still serves.
+        """
+        is_guarded = self.session.budget or self.policy.budget
+        if not self.runs_tasks and (is_guarded or not self.policy.allows(SCORES_LEAK)):
+            return UNCHECKED_SCORES
+        return SCORES_LEAK
+
     def weight_cap(self, spec: SumSpec) -> float | None:
         return spec.cap(self.home.roster[self.policy.name].max_weight if self.home else None)
 
@@ -171,9 +182,7 @@ def _greet(node: Node, hello: Hello) -> Card:
         card,
         signature=node.home.identity.sign("card", terms, card.name, card.keys),
         account=node.home.roster[card.name].account,
-        gives_scores=policy.allows(
-            UNCHECKED_SCORES if hello.budget and not node.runs_tasks else SCORES_LEAK
-        ),
+        gives_scores=policy.allows(node.score_consent),
         roster_hash=digest(node.home.roster),
         contract=contract.domain if (contract := node.home.roster.contract) else None,
         base_share=policy.base_share,

@@ -21,8 +21,6 @@ from fedguild.messages.session import Assignment
 from fedguild.messages.settlement import (
     GRADIENT,
     PRIVATE_GRADIENT,
-    SCORES_LEAK,
-    UNCHECKED_SCORES,
     PrivateScoreRequest,
     ScoreRequest,
     Settle,
@@ -162,7 +160,7 @@ def _check_epsilon(node: Node, epsilon: float | None, without_round: int | None 
 
 
 def _score(node: Node, claim: Claim, scoring: ScoringRules, request: ScoreRequest) -> float:
-    node.policy.require(SCORES_LEAK)
+    node.policy.require(node.score_consent)
     _check_question(scoring, request.question)
     answer = node.state.find(Answer) if node.policy.name in scoring.scorers else None
     # Each update gives one projection, however often the server asks.
@@ -179,7 +177,7 @@ def _score_privately(
     if node.policy.name not in scoring.scorers and not counted:
         return 0.0, 0.0
     if not node.runs_tasks:
-        node.policy.require(UNCHECKED_SCORES)
+        node.policy.require(node.score_consent)
     request = node.received.get(PrivateScoreRequest)
     _check_question(scoring, request.question)
     if node.policy.name not in scoring.scorers or not set(counted) <= set(request.rounds):

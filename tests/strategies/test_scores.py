@@ -10,15 +10,18 @@ from benchmarks.scores import MEMBERS, scores_and_shapley
 from fedguild.clients import plaintext_ledger_mod
 from fedguild.errors import InputError
 from fedguild.ledger.writer import LedgerWriter
+from fedguild.messages.session import Card
+from fedguild.privacy.settings import Budget
 from fedguild.runtime import LocalGrid, Policy, simulate_homes
 from fedguild.strategies import Ledger, Recorded, SecureFedAvg
 
 START = {"w": np.zeros(4, np.float32)}
 
 
-def shares(folder, make_strategy, steps, examples=None, allow=("scores",), **app):
+def shares(folder, make_strategy, steps, examples=None, allow=("scores",), budget=None, **app):
     """The validation loss is least at w = 100."""
-    homes = simulate_homes(folder / "members", [Policy(name, allow=allow) for name in "abcde"])
+    policies = [Policy(name, allow=allow, budget=budget) for name in "abcde"]
+    homes = simulate_homes(folder / "members", policies)
     ledger = Ledger(folder, lambda arrays, _: record({"w": arrays["w"].numpy() - 100}), 10)
     grid = LocalGrid(app_of(adding(steps, examples), **app), 5, node_configs=homes)
     result = make_strategy(ledger).start(grid, record(START), 3)
@@ -43,9 +46,25 @@ def test_zeros_inflated_counts_and_scaled_updates_do_not_pay(tmp_path):
 
 def test_members_that_give_no_scores_are_paid_for_taking_part(tmp_path, caplog):
     paid, _ = shares(tmp_path, secure, [0, 1, 1, 1, 3], allow=())
-    assert "does not allow 'scores'" in caplog.text
+    assert "does not allow 'unchecked-scores'" in caplog.text
     assert paid == pytest.approx(dict.fromkeys("abcde", 0.2))
     assert LedgerWriter(tmp_path).stored(3).outcome.method == "participation"
+
+
+@pytest.mark.parametrize("consent", ["scores", "unchecked-scores"])
+def test_a_new_policy_does_not_let_an_apps_server_choose_the_pay(tmp_path, consent):
+    allow = consent, "no-privacy"
+    paid, _ = shares(tmp_path, secure, [0, 1, 1, 1, 3], allow=allow, budget=Budget(8))
+    assert paid["a"] == pytest.approx(0.2 if consent == "scores" else 0.04, abs=1e-5)
+
+
+def test_an_apps_server_that_insists_on_scores_gets_none(tmp_path, monkeypatch, caplog):
+    # As if it passed over what the members' cards say.
+    monkeypatch.setattr(Card, "gives_scores", property(lambda _: True, lambda *_: None))
+    allow = "scores", "no-privacy"
+    paid, _ = shares(tmp_path, secure, [0, 1, 1, 1, 3], allow=allow, budget=Budget(8))
+    assert "does not list 'unchecked-scores'" in caplog.text
+    assert paid == pytest.approx(dict.fromkeys("abcde", 0.2))
 
 
 @pytest.mark.parametrize("gradient", [{"0": np.ones(4)}, {"w": np.ones(3)}])

@@ -23,7 +23,7 @@ from fedguild.messages.secure_fedavg import (
     QueryLayout,
     RecordKeys,
 )
-from fedguild.messages.settlement import SCORES_LEAK, UNCHECKED_SCORES
+from fedguild.messages.settlement import UNCHECKED_SCORES
 from fedguild.messages.sums import SumSpec
 from fedguild.models.flat import sizes_of, split, variances
 from fedguild.models.optimisers import Optimiser
@@ -347,7 +347,7 @@ def _is_scored(options: SecureOptions, channel: Channel) -> bool:
     elif unwilling:
         channel.warn(
             f"rounds that {unwilling[0]} is in are paid for taking part, as it does not allow "
-            f"{SCORES_LEAK!r}"
+            f"{UNCHECKED_SCORES!r}"
         )
     return not (unwilling and options.per_user)
 
