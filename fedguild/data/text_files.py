@@ -28,10 +28,7 @@ def guess_encoding(path: Path, code_page: str | None = None) -> str:
     """
     import chardet
 
-    with path.open("rb") as file:
-        blocks = iter(lambda: file.read(1 << 16) + file.readline(), b"")
-        lines = (line for block in blocks if not block.isascii() for line in block.splitlines(True))
-        sample = b"".join(islice((line for line in lines if not line.isascii()), _TELLING_LINES))
+    sample = b"".join(islice(_telling_lines(path), _TELLING_LINES))
     candidates = [*_UNICODE, *([code_page] if code_page else _CODE_PAGES)]
     guesses = chardet.detect_all(sample, ignore_threshold=True, include_encodings=candidates)
     least = _CLOSE_RIVAL * guesses[0]["confidence"]
@@ -44,6 +41,34 @@ def guess_encoding(path: Path, code_page: str | None = None) -> str:
             f"encoding = \"{close[0]}\", or save the file as 'CSV UTF-8'."
         )
     return close[0]
+
+
+def check_guess_line_by_line(path: Path) -> None:
+    """Raise unless each line reads as it would alone: as UTF-8 if it can, else as Windows-1252.
+
+    One row can tip a guess, and so change all others. Differential privacy does not allow for that.
+    """
+    encoding = guess_encoding(path)
+    if "utf" in encoding.lower():
+        return
+    for line in _telling_lines(path):
+        try:
+            alone = line.decode()
+        except UnicodeError:
+            alone = line.decode("cp1252", "replace")
+        if alone != line.decode(encoding, "replace"):
+            raise InputError(
+                f"{path} looks like {encoding} text, but a private job takes no guess that one row "
+                f'could change. Name it, as in encoding = "{encoding}", or save the file as '
+                "'CSV UTF-8'."
+            )
+
+
+def _telling_lines(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        for block in iter(lambda: file.read(1 << 16) + file.readline(), b""):
+            if not block.isascii():
+                yield from (line for line in block.splitlines(True) if not line.isascii())
 
 
 @contextmanager

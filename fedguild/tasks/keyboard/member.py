@@ -63,6 +63,7 @@ class KeyboardLearner(Learner):
         self._context = context
         keys = context.data_set
         self._lines = list(read_user_lines(context.data, context.id or "user", keys).values())
+        context.check_encoding()
         self._users = [split_user(lines) for lines in self._lines]
         self._training = [user.training for user in self._users]
         lines = (line for user in self._users for line in chain(user.training, user.held_out))

@@ -93,6 +93,7 @@ def _cost(job: Job[KeyboardOptions], sizes: Sizes) -> JobCost | None:
 
 def _describe(context: "MemberContext[KeyboardOptions]") -> Reading:
     table = read_typed_text(context.data, context.id or "user", context.data_set)
+    context.check_encoding()
     users = len(set(table.keys(context.id or "user")))
     facts = {
         "File": f"{table.path}, {table.cells.form}",

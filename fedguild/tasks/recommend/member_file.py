@@ -33,7 +33,9 @@ from fedguild.wire import Array
 
 
 def read_own_split(context: MemberContext[RecommendOptions]) -> RatingSplit:
-    return read_split(context.data, context.data_set, context.options, own_holdout_key(context))
+    split = read_split(context.data, context.data_set, context.options, own_holdout_key(context))
+    context.check_encoding()
+    return split
 
 
 def read_split(
@@ -45,6 +47,7 @@ def read_split(
 def describe_member(context: MemberContext[RecommendOptions]) -> Reading:
     options = context.options
     table, columns = _read(context.data, context.data_set, options)
+    context.check_encoding()
     split = _split(table, columns, options, own_holdout_key(context))
     whole, values = split.whole, split.whole.value
     pairs = f"{len(whole):,}, by {len(whole.users):,} users of {len(whole.items):,} items"
