@@ -12,6 +12,7 @@ from fedguild.jobs.app_task import AppOptions
 from fedguild.jobs.coordinator import hello_of
 from fedguild.jobs.job import Job
 from fedguild.jobs.summary import PrivacySpent, Summary
+from fedguild.jobs.weaker_modes import weaker_mode_notes
 from fedguild.ledger.writer import LedgerWriter
 from fedguild.runtime.display import Display
 from fedguild.runtime.flower_private.deployment import SUPERLINK_NODE_ID
@@ -59,6 +60,7 @@ def coordinate_app(
         submitted.channel.round_trips,
         submitted.channel.bytes,
         writer.contributions(),
+        notes=tuple(weaker_mode_notes(job, writer, "row")),
     )
     summary.save(folder)
     return summary

@@ -14,6 +14,7 @@ from fedguild.jobs.registry import load_task
 from fedguild.jobs.same_data import stop_at_changed_data
 from fedguild.jobs.summary import SUMMARY_FILE, PrivacySpent, Summary
 from fedguild.jobs.task import Horizontal, Noise
+from fedguild.jobs.weaker_modes import NO_PRIVACY_NOTE, weaker_mode_notes
 from fedguild.ledger.records import PrivacyTerms
 from fedguild.ledger.writer import LedgerWriter
 from fedguild.messages.relay import Findings
@@ -31,11 +32,6 @@ from fedguild.strategies.horizontal.secure_sum import SecureSum
 from fedguild.strategies.horizontal.server import HorizontalServer
 from fedguild.strategies.settlement import Settlement
 from fedguild.strategies.vertical.relay import run_vertical
-
-TWO_MEMBER_NOTE = "With two members, each can work out the other's part of every sum."
-NO_PRIVACY_NOTE = (
-    "This run had no differential privacy: its sums and its model can give away any one {unit}."
-)
 
 
 def coordinate(
@@ -161,7 +157,5 @@ def _train(
         recorded = settlement.previous.outcome.epsilon if settlement.previous else None
         epsilon = max(private.epsilon, recorded or 0.0)
         spent = PrivacySpent(epsilon, settings.delta, protocol.unit, settings.mechanism, noise)
-    notes = (*report.notes, *([TWO_MEMBER_NOTE] if len(job.names) == 2 else []))
-    if not private:
-        notes = (*notes, NO_PRIVACY_NOTE.format(unit=protocol.unit))
+    notes = (*report.notes, *weaker_mode_notes(job, settlement.writer, protocol.unit))
     return Findings(dict(report.metrics), rounds=server.rounds_done, notes=notes), spent

@@ -86,7 +86,9 @@ def submit(guild, source, tmp_path):
 
 
 def test_the_member_puts_its_own_mod_round_an_app_that_has_none(submit, relayed, tmp_path):
-    assert submit().rounds == 1
+    summary = submit()
+    assert summary.rounds == 1
+    assert "no differential privacy" in summary.notes[-1]
     assert np.load(tmp_path / "run/model.npy")[0] == pytest.approx(3 * SECRET, rel=1e-3)
     assert not any(SECRET.tobytes() in piece.data for sender, piece in relayed if sender == "a")
     assert fedguild.open_run(tmp_path / "run").curves["loss"].tolist() == [0.5]

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
-from logging import WARNING
+from logging import INFO, WARNING
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from fedguild.errors import InputError
 from fedguild.messages.rounds import Model
 from fedguild.messages.secure_fedavg import RecordKeys
 from fedguild.runtime.arrays import array_hash, model_of, record_of
+from fedguild.runtime.channel import Channel
 from fedguild.runtime.curves import Curves
 from fedguild.strategies.apps.forwarding import is_users
 from fedguild.strategies.apps.grid import AnsweringGrid, category_of
@@ -92,6 +93,7 @@ class SecureRun:
                 nodes_come_and_go=True,
                 on_devices=options.devices is not None,
             ) as (channel, settlement):
+                _state_limits(options, channel)
                 self.rounds = rounds = AppRounds(
                     options, layout, self.keys, model, count, channel, settlement
                 )
@@ -276,6 +278,14 @@ class _Exchanges:
         except TooFewMembersError as error:
             log(WARNING, "The query has no answer: %s", error)
             return MeanReply()
+
+
+def _state_limits(options: SecureOptions, channel: Channel) -> None:
+    """An app has no summary, so its log says in which weaker modes it runs."""
+    if options.privacy is None:
+        log(INFO, "No differential privacy: the sums and the model can give data away")
+    if not all(card.signature for card in channel.cards.values()):
+        log(INFO, "Nodes without a home trust the keys that this server relays")
 
 
 def sample_at_least(strategy: Strategy, nodes: int) -> None:
