@@ -69,7 +69,8 @@ def from_sums(*, members: int, private: bool, sums: str, without_noise: str) -> 
         Learned(EVERY_MEMBER, "If the job is scored, each round's sum and any public file"),
     ]
     if not private:
-        learned.append(Learned(EVERYONE, without_noise))
+        projection = "If the job is scored, one projection of each member's update in each round"
+        learned += [Learned(EVERYONE, without_noise), Learned(EVERYONE, projection)]
     if members == 2:
         learned.append(Learned(EVERY_MEMBER, "The other's part of every sum"))
     return learned

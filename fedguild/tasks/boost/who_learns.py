@@ -17,11 +17,13 @@ def who_learns(job: Job[BoostOptions]) -> list[Learned]:
         *from_alignment(),
         Learned(EVERY_MEMBER, _SHAPES),
         Learned(EVERY_MEMBER, "Which member splits each node, and its own splits"),
+        Learned(EVERY_MEMBER, "When to stop, and its own splits' shares of the gain"),
         *(
             Learned(holder if each.audience is Audience.LABEL_HOLDER else EVERY_MEMBER, each.name)
             for each in FURTHER_OUTPUTS
         ),
         Learned(holder, "The leaf values, and which rows go left at each split"),
+        Learned(holder, "Each held-out row's side at every split", leak="secureboost"),
         Learned(
             holder,
             "The row count and gradient sums of each possible split, "

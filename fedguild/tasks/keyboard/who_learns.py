@@ -12,6 +12,7 @@ def who_learns(job: Job[Any]) -> list[Learned]:
     outputs = ["The vocabulary"]
     if options.new_words:
         sums.append("votes on new words" if private else "the users of each new word")
+        sums.append("votes on their capitals")
         outputs.append("the new words that many users type")
     if options.counts_ngrams(private):
         sums.append("votes on runs of up to three words")
