@@ -17,7 +17,7 @@ def python_of(environment: Environment, cache: Path) -> Path:
     if not stamp.exists() or stamp.read_text() != repr(environment):
         print(f"  installing {environment.name} in {folder}", file=sys.stderr)
         _uv("venv", "--clear", "--python", _interpreter(environment.python), str(folder))
-        _uv("pip", "install", "--python", str(python), *environment.requirements)
+        _uv("pip", "install", "--compile-bytecode", "-p", str(python), *environment.requirements)
         stamp.write_text(repr(environment))
     return python
 

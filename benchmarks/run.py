@@ -21,6 +21,8 @@ from measure import REPORT_FILE, Measurement
 from results import Comparison, Row, machine, publish, table
 
 HERE = Path(__file__).resolve().parent
+# Empty, so that a side keeps its bytecode as an installed package does.
+BYTECODE = {"PYTHONDONTWRITEBYTECODE": ""}
 QUIET = {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1"}
 GENERIC = {"NUMBA_CPU_NAME": "generic"}
 PUBLISHED_RUNS = 3
@@ -38,7 +40,7 @@ def run_side(side: Side, folder: Path, cache: Path, variables: dict[str, str]) -
     subprocess.run(
         [str(python), str(HERE / "sides" / side.script), *side.arguments],
         cwd=folder,
-        env=os.environ | QUIET | variables | {"PYTHONPATH": str(HERE)},
+        env=os.environ | BYTECODE | QUIET | variables | {"PYTHONPATH": str(HERE)},
         check=True,
         capture_output=True,
         text=True,
