@@ -3,10 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
 from fedguild.data.cells import Cells, StoredColumn, no_such_column
@@ -24,6 +26,7 @@ from fedguild.wire import Array
 Floats = NDArray[np.float64]
 
 LARGEST_NUMBER = 1e100  # so that sums of squares stay finite
+_TRIED_FIRST = 256  # rows, which settle most columns of amounts
 _ROUNDED_ID = re.compile(r"\d[.,]\d+[eE]\+\d+")
 _TOTALS = frozenset({"total", "totals", "grand total", "sum", "合计", "总计"})
 _NOT_A_NUMBER = (
@@ -258,9 +261,19 @@ def read_table(
 
 
 def whole_table(cells: Cells, data_set: DataSet, habits: Habits) -> Table:
-    cells = replace(cells, usual_mark=habits.decimal)
+    columns = {name: _narrowed(column) for name, column in cells.columns.items()}
+    cells = replace(cells, columns=columns, usual_mark=habits.decimal)
     data_set = replace(data_set, dates=data_set.dates or habits.dates)
     return Table(cells, tuple(cells.columns), np.arange(len(cells)), data_set)
+
+
+def _narrowed(column: StoredColumn) -> StoredColumn:
+    """Flags and counts take a quarter of the room. Arrow refuses a cast that changes a value."""
+    if column.values.type in (pa.int64(), pa.float64()):
+        with suppress(pa.ArrowInvalid):
+            column.values[:_TRIED_FIRST].cast(pa.int16())
+            return replace(column, values=column.values.cast(pa.int16()))
+    return column
 
 
 def positions(names: Sequence[str], among: Sequence[str]) -> NDArray[np.intp]:

@@ -253,3 +253,12 @@ def test_a_long_file_keeps_its_rows_and_their_numbers(read, quote):
     assert read(content).ids("id") == ids
     with pytest.raises(InputError, match=r"row 20002.*'c9000' repeats that of row 9002"):
         read(content + "c9000,2").ids("id")
+
+
+@pytest.mark.parametrize("last", ["3", "3.5", "32768", "-32769", "65539", ""])
+def test_small_whole_numbers_take_less_room_and_no_value_changes(read, last):
+    cells = [*map(str, range(-500, 500)), last]
+    table = read("id,n\n" + "".join(f"c{row},{cell}\n" for row, cell in enumerate(cells)))
+    np.testing.assert_array_equal(table.numbers("n"), [float(cell or "nan") for cell in cells])
+    assert table.text("n") == cells
+    assert (table.cells.columns["n"].values.nbytes < 3000) == (last in ("3", ""))

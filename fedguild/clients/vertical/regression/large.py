@@ -102,6 +102,7 @@ class LargeDescent:
     async def step(self, weights: Shared, number: int) -> tuple[Shared, bool]:
         """The next weights, and whether they are the last."""
         if not self.steps_on_stage:
+            del self.stage  # a sample is a copy, and two are not held at once
             self.stage, self.last, self.last_fall = self.loss.sampled(self.ahead.pop(0)), None, None
         mpc, stage, table = self.mpc, self.stage, self.stage.table
         is_near = not table.halved or (table.halved <= _NEAR and self.has_left_first)
