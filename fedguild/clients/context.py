@@ -11,8 +11,6 @@ from fedguild import files
 from fedguild.data.data_set import DataSet
 from fedguild.data.reading import Reading
 from fedguild.data.tables import NO_HABITS, Habits
-from fedguild.data.tables_formats import is_text_file
-from fedguild.data.text_files import check_guess_line_by_line
 from fedguild.errors import RefusalError
 from fedguild.privacy.accounting import Release
 from fedguild.privacy.settings import Budget
@@ -104,11 +102,6 @@ class MemberContext(Generic[Options]):
         known = path.read_text().splitlines() if path.exists() else []
         if leak not in known:
             files.write_bytes(path, "\n".join([*known, leak, ""]).encode(), secret=True)
-
-    def check_encoding(self) -> None:
-        """Once the file has been read. Under privacy, no row may change how the others are."""
-        if self.budget and not self.data_set.encoding and is_text_file(self.data):
-            check_guess_line_by_line(self.data)
 
     def tell(self, reading: Reading) -> None:
         """Show the member how its file was read: in short in its log, and in full in its folder."""

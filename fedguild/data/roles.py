@@ -31,7 +31,7 @@ SAMPLE_NAMES = {
 
 def read_data_set(path: Path, data_set: DataSet) -> Table:
     """A file to train on. It must have every column that the data set's keys name."""
-    table = read_table(path, _roles(data_set), data_set)
+    table = read_table(path, role_columns(data_set), data_set)
     check_named_columns(table)
     return table if data_set.id is None else table.without_repeats(data_set.id)
 
@@ -47,7 +47,7 @@ def check_named_columns(table: Table) -> None:
 
 def feature_table(table: Table) -> Table:
     """Without the columns that have a role, or are ignored."""
-    return table.without(*_roles(table.data_set), *table.data_set.ignore)
+    return table.without(*role_columns(table.data_set), *table.data_set.ignore)
 
 
 def sample_weights(table: Table) -> Floats | None:
@@ -95,5 +95,5 @@ def samples(table: Table) -> NDArray[np.uint8] | None:
     return np.array([sample_of[cell] for cell in cells], np.uint8)
 
 
-def _roles(data_set: DataSet) -> list[str | None]:
+def role_columns(data_set: DataSet) -> list[str | None]:
     return [data_set.id, data_set.label, data_set.weight, data_set.split]

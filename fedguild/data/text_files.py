@@ -43,12 +43,11 @@ def guess_encoding(path: Path, code_page: str | None = None) -> str:
     return close[0]
 
 
-def check_guess_line_by_line(path: Path) -> None:
+def check_guess_line_by_line(path: Path, encoding: str) -> None:
     """Raise unless each line reads as it would alone: as UTF-8 if it can, else as Windows-1252.
 
     One row can tip a guess, and so change all others. Differential privacy does not allow for that.
     """
-    encoding = guess_encoding(path)
     if "utf" in encoding.lower():
         return
     for line in _telling_lines(path):

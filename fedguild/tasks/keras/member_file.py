@@ -3,6 +3,8 @@
 from fedguild.clients.context import MemberContext
 from fedguild.clients.horizontal.holdout import own_holdout_key
 from fedguild.data.labels import Labels, same_class
+from fedguild.data.roles import role_columns
+from fedguild.data.rows_alone import check_rows_alone
 from fedguild.errors import InputError
 from fedguild.tasks.keras.classes import AgreedClasses
 from fedguild.tasks.keras.messages import KerasOptions
@@ -21,7 +23,8 @@ def read_own_rows(context: MemberContext[KerasOptions]) -> MemberRows:
         )
     key = own_holdout_key(context)
     rows = read_member_rows(context.data, keys, options.held_share, key, private=private)
-    context.check_encoding()
+    if private:
+        check_rows_alone(context.data, role_columns(keys), keys)
     listed = options.listed_classes
     if keys.positive is not None and options.label_kind == "quantity":
         raise InputError("`positive` names one of two classes, but the job's label is a quantity.")

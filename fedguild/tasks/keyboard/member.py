@@ -15,6 +15,7 @@ import numpy as np
 from fedguild.clients.context import MemberContext
 from fedguild.clients.horizontal import schema
 from fedguild.clients.horizontal.learner import Learner, RoundInput, Updates
+from fedguild.data.rows_alone import check_rows_alone
 from fedguild.data.text import read_user_lines
 from fedguild.errors import InputError, RefusalError
 from fedguild.tasks.keyboard import head, votes
@@ -63,7 +64,8 @@ class KeyboardLearner(Learner):
         self._context = context
         keys = context.data_set
         self._lines = list(read_user_lines(context.data, context.id or "user", keys).values())
-        context.check_encoding()
+        if context.budget:
+            check_rows_alone(context.data, [context.id or "user", "text"], keys)
         self._users = [split_user(lines) for lines in self._lines]
         self._training = [user.training for user in self._users]
         lines = (line for user in self._users for line in chain(user.training, user.held_out))

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fedguild.data.reading import Reading
+from fedguild.data.rows_alone import check_rows_alone
 from fedguild.data.size import TableSize
 from fedguild.data.text import read_typed_text, read_user_lines
 from fedguild.errors import InputError
@@ -93,7 +94,8 @@ def _cost(job: Job[KeyboardOptions], sizes: Sizes) -> JobCost | None:
 
 def _describe(context: "MemberContext[KeyboardOptions]") -> Reading:
     table = read_typed_text(context.data, context.id or "user", context.data_set)
-    context.check_encoding()
+    if context.budget:
+        check_rows_alone(context.data, [context.id or "user", "text"], context.data_set)
     users = len(set(table.keys(context.id or "user")))
     facts = {
         "File": f"{table.path}, {table.cells.form}",

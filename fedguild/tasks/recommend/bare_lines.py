@@ -7,6 +7,8 @@ from itertools import islice
 from pathlib import Path
 
 from fedguild.data.cells import HEADER_SEARCH_ROWS
+from fedguild.data.delimited_rows import DelimitedFile
+from fedguild.data.rows_alone import NO_GUESS
 from fedguild.data.spelling import fold
 from fedguild.data.tables_formats import is_text_file
 from fedguild.data.tables_numbers import DECIMAL_MARKS, parse_amount
@@ -57,6 +59,36 @@ def bare_rows(path: Path, encoding: str | None, separator: str) -> dict[int, lis
     """The fields of each line that has any, by the line's number."""
     rows = {number: _fields(line, separator) for number, line in _lines(path, encoding)}
     return {number: row for number, row in rows.items() if any(row)}
+
+
+def check_only_separator(path: Path, encoding: str, separator: str) -> None:
+    """The first two lines choose it. For privacy, other first lines must not fit an earlier one."""
+    order = [DOUBLE_COLON, *_SEPARATORS]
+    for rival in order[: order.index(separator)]:
+        users_without, is_seen = set(), False
+        for _, line in _lines(path, encoding):
+            is_seen |= rival in line
+            if rival not in line:
+                users_without.add(_fields(line, separator)[0])
+            if len(users_without) > 1:
+                break
+        if is_seen and len(users_without) <= 1:
+            raise InputError(
+                f"{path} could have {separator!r} or {rival!r} between its fields, and {NO_GUESS}. "
+                "Name the columns in a first row."
+            )
+
+
+def check_nothing_above(source: DelimitedFile) -> None:
+    """For privacy: a row that looks like a header must not turn those above it into a title."""
+    for number, line in _lines(source.path, source.encoding):
+        if number > source.start:
+            return
+        if any(_start_with_data([line], mark) for mark in _SEPARATORS[:-1]):
+            raise InputError(
+                f"{source.path}: row {number} looks like a rating above the header in row "
+                f"{source.start + 1}, and {NO_GUESS}. Make the header the first row."
+            )
 
 
 def _start_with_data(lines: list[str], separator: str) -> bool:

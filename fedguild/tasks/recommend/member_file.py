@@ -22,6 +22,7 @@ from fedguild.errors import InputError
 from fedguild.tasks.recommend.messages import RecommendOptions
 from fedguild.tasks.recommend.ratings import (
     RatingColumns,
+    check_pairs_alone,
     ratings_in,
     read_pairs,
     samples_in,
@@ -33,9 +34,7 @@ from fedguild.wire import Array
 
 
 def read_own_split(context: MemberContext[RecommendOptions]) -> RatingSplit:
-    split = read_split(context.data, context.data_set, context.options, own_holdout_key(context))
-    context.check_encoding()
-    return split
+    return _split(*_read_own(context), context.options, own_holdout_key(context))
 
 
 def read_split(
@@ -46,8 +45,7 @@ def read_split(
 
 def describe_member(context: MemberContext[RecommendOptions]) -> Reading:
     options = context.options
-    table, columns = _read(context.data, context.data_set, options)
-    context.check_encoding()
+    table, columns = _read_own(context)
     split = _split(table, columns, options, own_holdout_key(context))
     whole, values = split.whole, split.whole.value
     pairs = f"{len(whole):,}, by {len(whole.users):,} users of {len(whole.items):,} items"
@@ -89,6 +87,13 @@ def _odd_ratings(values: Array) -> Iterator[str]:
             f"{len(far):,} rating(s), such as {far[0]:.12g}, lie far from all others. "
             "If they stand for no rating, list them under `missing`."
         )
+
+
+def _read_own(context: MemberContext[RecommendOptions]) -> tuple[Table, RatingColumns]:
+    table, columns = _read(context.data, context.data_set, context.options)
+    if context.budget:
+        check_pairs_alone(table, columns, rated=not context.options.implicit)
+    return table, columns
 
 
 def _read(path: Path, data_set: DataSet, options: RecommendOptions) -> tuple[Table, RatingColumns]:

@@ -8,12 +8,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedguild.data.data_set import NO_KEYS, DataSet
+from fedguild.data.delimited_rows import DelimitedFile
 from fedguild.data.holdout import LOCAL_KEY, keyed_hashes
 from fedguild.data.roles import samples
+from fedguild.data.rows_alone import (
+    check_delimited,
+    check_numbers_alone,
+    check_rows_alone,
+    checked_encoding,
+)
 from fedguild.data.spelling import fold
 from fedguild.data.tables import Floats, Table, positions, read_table
+from fedguild.data.tables_formats import is_text_file
 from fedguild.errors import InputError
-from fedguild.tasks.recommend.bare_lines import bare_rows, bare_separator
+from fedguild.tasks.recommend.bare_lines import (
+    bare_rows,
+    bare_separator,
+    check_nothing_above,
+    check_only_separator,
+)
 
 # Seconds since 1970 have been more than this since 1973.
 _LEAST_TIME = 1e8
@@ -101,6 +114,22 @@ def read_pairs(path: Path, columns: RatingColumns, *, rated: bool = False) -> Ta
             f"Name the columns in a first row, such as {','.join(names)},time,{columns.rating}"
         )
     return table
+
+
+def check_pairs_alone(table: Table, columns: RatingColumns, *, rated: bool) -> None:
+    """For privacy: raise if one user's rows could have changed how `read_pairs` read the others."""
+    path, keys, names = table.path, columns.data_set, (columns.user, columns.item)
+    needs = [*names, *[columns.rating] * rated]
+    if not is_text_file(path):
+        check_rows_alone(path, needs, keys)
+    elif separator := bare_separator(path, encoding := checked_encoding(path, keys), names):
+        check_only_separator(path, encoding, separator)
+    else:
+        source = DelimitedFile.of(path, encoding, needs)
+        check_delimited(source, needs)
+        check_nothing_above(source)
+    if rated:
+        check_numbers_alone(table, columns.rating)
 
 
 def pool(parts: Sequence[Ratings]) -> Ratings:
