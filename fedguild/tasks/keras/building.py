@@ -7,10 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from fedguild.errors import InputError, RefusalError
+from fedguild.messages.rounds import Model
 from fedguild.models.keras_blueprint import code_in
 from fedguild.models.quiet_tensorflow import keras
 from fedguild.tasks.keras.messages import HIDDEN
+from fedguild.tasks.keras.outputs import SQUASHING
 
 MAX_WEIGHTS = 50_000_000
 MAX_ACTIVATIONS = 1_000_000
@@ -86,9 +90,18 @@ def group_weights(model: Any) -> WeightGroups:
     )
 
 
+def shared_weights(model: Any) -> Model:
+    """Those that training changes."""
+    groups = group_weights(model)
+    shared = enumerate([*groups.trainable, *groups.statistics])
+    return {
+        f"{number}/{each.name}": np.asarray(each.numpy(), np.float32) for number, each in shared
+    }
+
+
 def ends_in_probabilities(model: Any) -> bool:
     last = _layers(model)[-1]
-    squashing = (keras.activations.sigmoid, keras.activations.softmax)
+    squashing = map(keras.activations.get, SQUASHING)
     return isinstance(last, keras.layers.Softmax) or getattr(last, "activation", None) in squashing
 
 

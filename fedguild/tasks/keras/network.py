@@ -4,17 +4,17 @@ import math
 import tempfile
 import threading
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, softmax
 
 from fedguild.models.flat import split
 from fedguild.models.quiet_tensorflow import keras, tf
 from fedguild.tasks.keras.building import build, ends_in_probabilities, group_weights
 from fedguild.tasks.keras.examples import LocalSteps
+from fedguild.tasks.keras.outputs import in_batches, predictions_of
 from fedguild.wire import Array
 
 _GRADIENT_VALUES_AT_ONCE = 2**23
@@ -52,22 +52,13 @@ class KerasNetwork:
         )
 
     def predict(self, weights: Array, inputs: Array, *, one_by_one: bool = False) -> Array:
-        """Standardised quantities of the shape (rows,), or probabilities of (rows, classes).
+        """As `predictions_of` gives them.
 
         A model can mix the rows of a batch, as Softmax(axis=0) does; `one_by_one` rules that out.
         """
         run = self._lone_outputs if one_by_one else self._outputs
-        starts = range(0, max(len(inputs), 1), _ROWS_AT_ONCE)
-        parts = [run(weights, inputs[at : at + _ROWS_AT_ONCE]) for at in starts]
-        outputs = np.concatenate(parts).astype(np.float64)
-        if not self.classes:
-            return outputs[:, 0]
-        if outputs.shape[1] == 1:
-            positive = outputs[:, 0] if self.gives_probabilities else expit(outputs[:, 0])
-            return np.column_stack([1 - positive, positive])
-        if self.gives_probabilities:
-            return np.asarray(outputs / outputs.sum(axis=1, keepdims=True))
-        return np.asarray(softmax(outputs, axis=1))
+        outputs = in_batches(partial(run, weights), inputs, _ROWS_AT_ONCE)
+        return predictions_of(outputs, self.classes, are_probabilities=self.gives_probabilities)
 
     def gradient(self, weights: Array, inputs: Array, targets: Array) -> Array:
         """Of the mean loss, as in prediction: without dropout, and with the stored statistics."""

@@ -20,6 +20,7 @@ from fedguild.models.parts import prediction_columns
 from fedguild.tasks.keras.cellwise import CellwiseTable
 from fedguild.tasks.keras.encoding import Encoding
 from fedguild.tasks.keras.inputs import USUAL_SPREADS
+from fedguild.tasks.keras.layer_chain import LayerChain
 from fedguild.tasks.keras.messages import PART_FILE, KerasPart, KerasSetup
 from fedguild.tasks.keras.rows import odd_values
 from fedguild.wire import Array, tagged
@@ -71,7 +72,11 @@ def _score(folder: Path, path: Path, insist: bool) -> dict[str, Array]:
     check_new_rows(_seen(folder, encoding), table, insist=insist)
     if isinstance(table, CellwiseTable):
         _warn_of_words(table, encoding.features)
-    outputs = setup.network().predict(setup.weights(round_input.model), encoding.inputs(table))
+    inputs = encoding.inputs(table)
+    if chain := LayerChain.of(setup.blueprint, round_input.model):
+        outputs = chain.predict(inputs, len(encoding.classes))
+    else:
+        outputs = setup.network().predict(setup.weights(round_input.model), inputs)
     predictions = outputs if encoding.classes else encoding.target.restore(outputs)
     return {"id": np.array(ids, object), **prediction_columns(predictions, encoding.classes)}
 

@@ -23,7 +23,13 @@ from fedguild.models.optimisers import Optimiser
 from fedguild.strategies.horizontal.server import HorizontalServer
 from fedguild.strategies.horizontal.spec import TrainingSpec, Validation
 from fedguild.tasks.keras.agreement import agree
-from fedguild.tasks.keras.building import build, default_blueprint, group_weights, load_weights
+from fedguild.tasks.keras.building import (
+    build,
+    default_blueprint,
+    group_weights,
+    load_weights,
+    shared_weights,
+)
 from fedguild.tasks.keras.encoding import Encoding
 from fedguild.tasks.keras.messages import (
     CLASSES_CLIP,
@@ -123,15 +129,9 @@ def first_model(encoding: Encoding, path: Path | None) -> KerasStart:
     model = build(blueprint, *shape)
     if path is not None:
         load_weights(model, path)
-    groups = group_weights(model)
-    shared = enumerate([*groups.trainable, *groups.statistics])
-    frozen = np.concatenate(
-        [[], *(np.ravel(each.numpy()) for each in groups.frozen)], dtype=np.float32
-    )
-    return KerasStart(
-        KerasSetup(encoding, blueprint, frozen),
-        {f"{number}/{each.name}": np.asarray(each.numpy(), np.float32) for number, each in shared},
-    )
+    frozen = [np.ravel(each.numpy()) for each in group_weights(model).frozen]
+    setup = KerasSetup(encoding, blueprint, np.concatenate([[], *frozen], dtype=np.float32))
+    return KerasStart(setup, shared_weights(model))
 
 
 def training_spec(

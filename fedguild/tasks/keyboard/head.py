@@ -11,7 +11,8 @@ from itertools import chain
 
 import numpy as np
 
-from fedguild.tasks.keyboard.model import Weights, hidden_states, softmax
+from fedguild.models.numpy_layers import softmax
+from fedguild.tasks.keyboard.model import Weights, hidden_states
 from fedguild.tasks.keyboard.rows import Line
 from fedguild.wire import Array
 

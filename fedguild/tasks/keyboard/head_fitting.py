@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import optimize, special
 
+from fedguild.models.numpy_layers import softmax
 from fedguild.strategies.horizontal.server import HorizontalServer
 from fedguild.tasks.keyboard.budget import HEAD_SHARE, HEAD_STEP_SHARE
 from fedguild.tasks.keyboard.head import (
@@ -22,7 +23,7 @@ from fedguild.tasks.keyboard.head import (
 )
 from fedguild.tasks.keyboard.keyboard import Keyboard
 from fedguild.tasks.keyboard.messages import HeadGradient, HeadTrial
-from fedguild.tasks.keyboard.model import hidden_states, softmax
+from fedguild.tasks.keyboard.model import hidden_states
 from fedguild.tasks.keyboard.text import Tokens
 from fedguild.wire import Array
 

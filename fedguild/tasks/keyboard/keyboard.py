@@ -11,8 +11,9 @@ import numpy as np
 from fedguild import files
 from fedguild.errors import InputError, ProtocolError
 from fedguild.messages.rounds import MODEL_FILE, RoundInput
+from fedguild.models.numpy_layers import softmax
 from fedguild.tasks.keyboard.language import MIXINGS, Language
-from fedguild.tasks.keyboard.model import Weights, for_vocabulary, next_token_logits, softmax
+from fedguild.tasks.keyboard.model import Weights, for_vocabulary, next_token_logits
 from fedguild.tasks.keyboard.ngrams import UNKNOWN, Gram, grams_in
 from fedguild.tasks.keyboard.personal import PERSONAL_MIXINGS, OwnCounts, with_own_words
 from fedguild.tasks.keyboard.rows import Line

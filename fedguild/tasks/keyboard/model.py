@@ -109,14 +109,6 @@ def next_token_logits(
         yield slice(first, first + len(logits)), logits
 
 
-def softmax(logits: Array) -> Array:
-    """Of each row, in place."""
-    logits -= logits.max(axis=1, keepdims=True)
-    np.exp(logits, out=logits)
-    logits /= logits.sum(axis=1, keepdims=True)
-    return logits
-
-
 def hidden_states(weights: Weights, lines: Sequence[Line]) -> Array:
     """All lines step together, longest first, so that those which have ended drop off the end."""
     embedding, projection = weights["embedding"], weights["projection"]

@@ -15,11 +15,12 @@ import numpy as np
 from fedguild import files
 from fedguild.data.text_files import read_text
 from fedguild.errors import InputError, ProtocolError
+from fedguild.models.numpy_layers import softmax
 from fedguild.models.quiet_tensorflow import keras
 from fedguild.tasks.keyboard.export import HEAD_LAYER, LAST_WORDS, LAYERS
 from fedguild.tasks.keyboard.head import Head
 from fedguild.tasks.keyboard.keyboard import Keyboard, plain_language
-from fedguild.tasks.keyboard.model import checked, softmax
+from fedguild.tasks.keyboard.model import checked
 from fedguild.tasks.keyboard.pretraining import GeneralText
 from fedguild.tasks.keyboard.tokens import is_token
 from fedguild.tasks.keyboard.vocabulary import Vocabulary

@@ -9,10 +9,11 @@ import numpy as np
 from fedguild.errors import ProtocolError
 from fedguild.messages.rounds import RoundInput
 from fedguild.models.flat import sizes_of
+from fedguild.models.numpy_layers import softmax
 from fedguild.strategies.horizontal.spec import TrainingSpec, Validation
 from fedguild.tasks.keyboard.language import Language
 from fedguild.tasks.keyboard.messages import KeyboardOptions
-from fedguild.tasks.keyboard.model import Weights, next_token_logits, softmax
+from fedguild.tasks.keyboard.model import Weights, next_token_logits
 from fedguild.tasks.keyboard.pretraining import essential_tokens
 from fedguild.tasks.keyboard.rows import Line
 from fedguild.tasks.keyboard.text import PublicText

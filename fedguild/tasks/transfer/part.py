@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from fedguild import files
 from fedguild.data.features import Features
 from fedguild.data.tables import Table
+from fedguild.models.numpy_layers import dense
 from fedguild.models.parts import Columns, prediction_columns
 from fedguild.wire import Array, tagged
 
@@ -64,13 +63,9 @@ def load_part(folder: Path) -> TargetModel:
 
 def _hidden_layer(part: TransferPart, matrix: Array) -> Array:
     kernel, bias = part.weights[:2]
-    return np.asarray(np.maximum(matrix @ kernel + bias, 0))
+    return dense(matrix, kernel, bias, "relu")
 
 
 def _top_layer(part: TransferPart, matrix: Array) -> Array:
     kernel, bias = part.weights[2:]
-    scores = _hidden_layer(part, matrix) @ kernel + bias
-    if not part.classes:
-        return np.asarray(scores)
-    odds = np.exp(scores - scores.max(axis=1, keepdims=True))
-    return np.asarray(odds / odds.sum(axis=1, keepdims=True))
+    return dense(_hidden_layer(part, matrix), kernel, bias, "softmax" if part.classes else "linear")
