@@ -40,7 +40,7 @@ def reply_per_example(
             if getattr(module, "track_running_stats", False):
                 module.eval()
         for batch in batches_of(examples, sum(weight.numel() for weight in weights.values())):
-            slopes = gradients(weights, inputs[batch], targets[batch])
+            slopes = gradients(weights, *(torch.as_tensor(t[batch]) for t in (inputs, targets)))
             steps = {
                 name: (-slope).detach().float().cpu().numpy() for name, slope in slopes.items()
             }

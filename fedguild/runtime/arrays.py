@@ -1,6 +1,7 @@
 """Between the records of a user's Flower app and fedguild's models and updates."""
 
 import hashlib
+import logging
 
 import numpy as np
 from flwr.app import Array, ArrayRecord, Message, RecordDict
@@ -11,6 +12,8 @@ from fedguild.messages.rounds import Model
 from fedguild.messages.secure_fedavg import RecordKeys
 from fedguild.models.flat import difference
 from fedguild.privacy.clipping import Updates
+
+logger = logging.getLogger("fedguild.member")
 
 
 def model_of(record: ArrayRecord) -> Model:
@@ -59,7 +62,12 @@ def _update(sent: RecordDict, reply: RecordDict, key: str) -> wire.Array:
     (record,) = reply.array_records.values()
     old = {name: array.numpy() for name, array in sent.array_records[key].items()}
     new = {name: array.numpy() for name, array in record.items()}
-    if {name: a.shape for name, a in new.items()} != {name: a.shape for name, a in old.items()}:
+    shapes, expected = ({name: a.shape for name, a in each.items()} for each in (new, old))
+    if shapes != expected:
+        # The reply's own names and shapes could tell of the node's data, so they stay in its log.
+        name = next(name for name in expected | shapes if shapes.get(name) != expected.get(name))
+        sent_as, given_as = (each.get(name, "nothing") for each in (expected, shapes))
+        logger.error("The array %r was sent as %s, and came back as %s", name, sent_as, given_as)
         raise RefusalError("its arrays must have the names and shapes of those that it was sent")
     for name, array in old.items():
         if array.dtype.kind != "f" and not np.array_equal(new[name], np.trunc(new[name])):

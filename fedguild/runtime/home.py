@@ -9,6 +9,7 @@ from flwr.app import UserConfig
 
 from fedguild import files
 from fedguild.crypto.identity import Identity
+from fedguild.errors import InputError
 from fedguild.ledger.records import WHOLE, Pin, Terms
 from fedguild.messages.session import COORDINATOR
 from fedguild.runtime.policy import Policy, Roster, RosterEntry
@@ -93,6 +94,8 @@ def simulate_homes(
     max_weights: Mapping[str, float | None] | None = None,
 ) -> list[UserConfig]:
     """Give each member a home in `folder`, all on one roster, and return their node configs."""
+    if not all(isinstance(policy, Policy) for policy in policies):
+        raise InputError('simulate_homes takes a policy for each member, as in [Policy("north")]')
     homes = {policy.name: Home(Path(folder).resolve() / policy.name) for policy in policies}
     roster = Roster(
         tuple(

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from flwr.app import Context, Error, Message, RecordDict, UserConfig
 
+from fedguild.errors import InputError
 from fedguild.runtime.base_grid import BaseGrid
 from fedguild.runtime.flower_private.local import (
     act_as_server,
@@ -33,6 +34,10 @@ class LocalGrid(BaseGrid):
         run_config: UserConfig | None = None,
         node_configs: Sequence[UserConfig] = (),
     ) -> None:
+        if 0 < len(node_configs) < num_nodes:
+            raise InputError(
+                f"{num_nodes} nodes need as many node_configs, not {len(node_configs)}"
+            )
         super().__init__(act_as_server(secrets.randbits(62) + 1))
         self.round_trips = 0
         self.bytes_down = 0

@@ -39,6 +39,8 @@ from fedguild.wire import Array
 
 # Not a job's "state", so that a job never takes this folder, and the homes in it, for its own.
 STATE_FOLDER = "strategy-state"
+# Flower simulates two nodes by default, and no more would ever come.
+_SIMULATE = 'In a simulation, give `flwr run` more with --federation-config "num-supernodes=N"'
 
 
 @dataclass(frozen=True)
@@ -186,13 +188,16 @@ def _accounts(channel: Channel, journal: Journal, seat_the_absent: bool) -> dict
 
 def _wait_for_nodes(grid: Grid, nodes: int, timeout: float) -> None:
     deadline = time.monotonic() + (0 if isinstance(grid, LocalGrid) else timeout)
+    told = None
     while (connected := len(list(grid.get_node_ids()))) < nodes:
         if time.monotonic() >= deadline:
             raise TooFewMembersError(
                 f"{nodes} nodes are needed and {connected} are connected; "
                 "a secure sum of fewer than 3 does not hide its members from each other"
             )
-        log(INFO, "Waiting for nodes: %s of %s are connected", connected, nodes)
+        if connected != told:
+            told = connected
+            log(INFO, "Waiting for nodes: %s of %s are connected. %s", connected, nodes, _SIMULATE)
         time.sleep(1)
 
 
@@ -203,8 +208,10 @@ def _greet_first(channel: Channel, message_types: Sequence[str]) -> None:
         if welcomed or channel.devices or not any(map(lacks_handler, failures.values())):
             break
     if failures and not (welcomed or channel.devices):
+        reason = min(failures.values())
+        lacking = "a handler for this message" if lacks_handler(reason) else "the mod, as its first"
         raise TooFewMembersError(
-            f"no node opened a session. Does the ClientApp have the mod? {min(failures.values())}"
+            f"no node opened a session. Does the ClientApp have {lacking}? {reason}"
         )
 
 

@@ -23,6 +23,7 @@ from fedguild.runtime.array_roles import buffers_of, likely_statistics, marks_of
 from fedguild.runtime.arrays import model_of, read_reply, record_of
 from fedguild.runtime.channel import Channel
 from fedguild.runtime.message_parts import RECORD_KEY, MessageParts
+from fedguild.strategies.apps.options import check_type
 from fedguild.strategies.horizontal import scoring
 from fedguild.strategies.horizontal.driver import settle_round
 from fedguild.strategies.horizontal.fixed_point_sum import Measured
@@ -44,6 +45,7 @@ class Recorded(Strategy):
     """
 
     def __init__(self, strategy: Strategy, ledger: Ledger, clip_norm: float | None = None) -> None:
+        check_type("ledger", ledger, Ledger, 'Ledger("run")')
         ledger.check_bound(clip_norm)
         if type(strategy).start is not Strategy.start:
             raise InputError(

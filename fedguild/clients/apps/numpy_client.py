@@ -25,7 +25,7 @@ def call_handler(message: Message, context: Context, call_next: Handler, weight:
     step = "fit" if message.metadata.message_type == MessageType.TRAIN else "evaluate"
     if _STATE_KEY not in context.state:
         try:
-            return call_next(message, context)
+            return _checked(call_next(message, context))
         except KeyError as error:
             if error.args != (f"{step}ins.parameters",):
                 raise
@@ -48,6 +48,12 @@ def call_handler(message: Message, context: Context, call_next: Handler, weight:
             raise RefusalError("its `fit` must return as many arrays as it was sent")
         content[key] = ArrayRecord(dict(zip(names, trained, strict=True)))
     return Message(content, reply_to=message)
+
+
+def _checked(reply: object) -> Message:
+    if not isinstance(reply, Message):
+        raise TypeError(f"the handler must return a Message, not {type(reply).__name__}")
+    return reply
 
 
 def _metrics(content: RecordDict, step: str, weight: str) -> MetricRecord:

@@ -1,5 +1,6 @@
 """The options that `secure` and `SecureFedAvg` share."""
 
+import inspect
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -7,6 +8,7 @@ from types import UnionType
 from typing import Any, Literal
 
 from flwr.app import ArrayRecord
+from flwr.serverapp.strategy import FedAvg
 
 from fedguild.crypto.sums.scheme import load_scheme
 from fedguild.errors import InputError
@@ -73,7 +75,9 @@ class SecureOptions:
     def of(options: Mapping[str, Any]) -> "SecureOptions":
         known = [option.name for option in fields(SecureOptions)]
         if unknown := sorted(options.keys() - known):
-            raise InputError(f"secure() has no option {unknown[0]!r}; {nearest(unknown[0], known)}")
+            name, own = unknown[0], inspect.signature(FedAvg).parameters
+            hint = "give it to the strategy inside" if name in own else nearest(name, known)
+            raise InputError(f"secure() has no option {name!r}; {hint}")
         return SecureOptions(**options)
 
     def __post_init__(self) -> None:
