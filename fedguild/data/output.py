@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,7 @@ def write_csv(path: Path, columns: Mapping[str, Iterable[object]]) -> None:
         case [(name, Texts() as cells)] if (body := _plain_lines(cells)) is not None:
             writer.writerow([_inert(name)])
         case _:
-            lines = [map(_inert, chain([name], cells)) for name, cells in columns.items()]
+            lines = [chain([_inert(name)], _inert_cells(cells)) for name, cells in columns.items()]
             writer.writerows(zip(*lines, strict=True))
             body = b""
     write_bytes(path, buffer.getvalue().encode() + body)
@@ -37,9 +38,18 @@ def _plain_lines(cells: Texts) -> bytes | None:
     return body if initials.isalnum() and cells.lengths.all() and breaks == 2 * len(cells) else None
 
 
+def _inert_cells(cells: Iterable[object]) -> Iterable[object]:
+    """Python's own values are quicker to write than an array's, and numbers need no check."""
+    column: Any = cells
+    kind = str(getattr(column, "dtype", None))
+    if kind in ("float64", "int64"):
+        return list(column.tolist())
+    return map(_inert, column.tolist() if kind in ("object", "str") else cells)
+
+
 def _inert(cell: object) -> object:
     """`'=1` gets a further ' too, so that it stays apart from what `=1` becomes."""
-    if not isinstance(cell, str):
+    if not isinstance(cell, str) or cell[:1].isalnum():
         return cell
     bare = cell.lstrip("'")
     return "'" + cell if _FORMULA.match(bare) and not _SIGNED_NUMBER.fullmatch(bare) else cell

@@ -46,8 +46,8 @@ class Recommender:
     shares_users: bool
     salt: bytes = b""
 
-    def predict(self, user_rows: Array, items: list[str]) -> Array:
-        return self.scale.restore(pair_scores(user_rows, self.items.rows_of(items)))
+    def predict(self, user_rows: Array, item_rows: Array) -> Array:
+        return self.scale.restore(pair_scores(user_rows, item_rows))
 
     def best(self, users: list[str], user_rows: Array, count: int) -> tuple[Array, Array]:
         """For each user, the places of the best items not rated yet and their predictions."""

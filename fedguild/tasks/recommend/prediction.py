@@ -8,7 +8,7 @@ import numpy as np
 from fedguild import files
 from fedguild.data.id_rules import normalise_id
 from fedguild.data.new_rows import MANY_ROWS, Finding, report_findings
-from fedguild.data.tables import Table
+from fedguild.data.tables import Table, positions
 from fedguild.errors import InputError
 from fedguild.jobs.own_folder import own_folder
 from fedguild.tasks.recommend.model import RECOMMENDER_FILE, Recommender
@@ -57,7 +57,10 @@ def _score(run: Path, members: list[str], path: Path, insist: bool) -> tuple[Arr
     models = [files.load(folder / RECOMMENDER_FILE, Recommender) for folder in folders]
     columns = models[0].columns
     table = read_pairs(path, columns)
-    users, items = users_in(table, columns), table.keys(columns.item)
+    # Names repeat many times in a large file, so each is looked up once.
+    (user_of, users), (item_of, items) = map(
+        _distinct, (users_in(table, columns), table.keys(columns.item))
+    )
     user_rows = [_user_rows(run, model, users) for model in models]
     known_users = [
         m.users.knows(users) | r.any(axis=1) for m, r in zip(models, user_rows, strict=True)
@@ -65,10 +68,21 @@ def _score(run: Path, members: list[str], path: Path, insist: bool) -> tuple[Arr
     known = {columns.user: known_users, columns.item: [m.items.knows(items) for m in models]}
     unseen = [name for name, by_model in known.items() if not np.any(by_model)]
     report_findings([_all_unseen(table, name) for name in unseen], table, insist=insist)
-    scores = np.array([m.predict(rows, items) for m, rows in zip(models, user_rows, strict=True)])
-    informed = [2 * model.items.knows(items) + model.users.knows(users) for model in models]
-    best = scores[np.argmax(informed, axis=0), np.arange(len(users))]
-    return np.array(table.keys(columns.user), object), np.array(items, object), best
+    scores = np.array(
+        [
+            m.predict(rows[user_of], m.items.rows_of(items)[item_of])
+            for m, rows in zip(models, user_rows, strict=True)
+        ]
+    )
+    informed = [2 * m.items.knows(items)[item_of] + m.users.knows(users)[user_of] for m in models]
+    best = scores[np.argmax(informed, axis=0), np.arange(len(table))]
+    return np.array(table.keys(columns.user), object), np.array(items, object)[item_of], best
+
+
+def _distinct(names: list[str]) -> tuple[Array, list[str]]:
+    """Each name's place among the different ones, and those."""
+    different = list(dict.fromkeys(names))
+    return positions(names, different), different
 
 
 def _all_unseen(table: Table, name: str) -> Finding:

@@ -20,7 +20,7 @@ def trained(tmp_path, implicit):
 
 def test_rmse_is_that_of_the_held_out_predictions(tmp_path):
     metrics, model, users, items, values = trained(tmp_path, implicit=False)
-    predictions = model.predict(model.users.rows_of(users), items)
+    predictions = model.predict(model.users.rows_of(users), model.items.rows_of(items))
     assert metrics["rmse"] == pytest.approx(root_mean_squared_error(values, predictions))
     assert metrics["rmse"] < 0.5 * metrics["mean_rating_rmse"]
 
