@@ -129,7 +129,10 @@ def test_a_new_process_binds_columns_by_name_and_takes_an_unseen_category(traine
     new.loc[5, "city"] = "Never seen"
     new.iloc[:, ::-1].to_csv(tmp_path / "new.csv", index=False)
     arguments = "predict", trained[0], "--data", "c=new.csv", "--out", "out.csv"
-    subprocess.run([sys.executable, "-m", "fedguild", *arguments], cwd=tmp_path, check=True)
+    program = (
+        "import sys; sys.modules['tensorflow'] = None; from fedguild.cli.main import main; main()"
+    )
+    subprocess.run([sys.executable, "-c", program, *arguments], cwd=tmp_path, check=True)
     pd.testing.assert_frame_equal(
         pd.read_csv(tmp_path / "out.csv"), predict(trained[0], PEOPLE[:8])
     )
