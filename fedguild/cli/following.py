@@ -1,5 +1,6 @@
 """Showing a submitted job on the terminal, from the files that its coordinator writes."""
 
+import re
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -11,6 +12,8 @@ from fedguild.runtime.display import printable
 from fedguild.runtime.job_queue import QueuedJob
 
 _LOOK_SECONDS = 0.2
+# Flower colours its log even in a file, and `printable` would leave "[92m" of that.
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
 class _Tail:
@@ -26,7 +29,7 @@ class _Tail:
             lines = [line for line in file if line.endswith(b"\n")]
         self._position += sum(map(len, lines))
         for line in lines:
-            self._show(printable(line[:-1].decode(errors="replace")))
+            self._show(printable(_COLOUR.sub("", line[:-1].decode(errors="replace"))))
 
 
 def launch_and_follow(job: QueuedJob) -> None:
