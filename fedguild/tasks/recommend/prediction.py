@@ -7,7 +7,7 @@ import numpy as np
 
 from fedguild import files
 from fedguild.data.id_rules import normalise_id
-from fedguild.data.new_rows import MANY_ROWS, Finding, report_findings
+from fedguild.data.new_rows import MANY_ROWS, Finding, logger, report_findings
 from fedguild.data.tables import Table, positions
 from fedguild.errors import InputError
 from fedguild.jobs.own_folder import own_folder
@@ -34,7 +34,11 @@ def top_items(
     folder = own_folder(run, member, RECOMMENDER_FILE)
     model = files.load(folder / RECOMMENDER_FILE, Recommender)
     names = [_as_stored(user, model) for user in users] if users else sorted(model.users.names)
-    places, scores = model.best(names, _user_rows(run, model, names), count)
+    rows = _user_rows(run, model, names)
+    if (is_new := ~_is_known(model, names, rows)).any():
+        new = names[is_new.argmax()][:60]
+        logger.warning("%r is no user of this model, and gets the items that suit anyone", new)
+    places, scores = model.best(names, rows, count)
     user, rank = np.isfinite(scores).nonzero()
     return {
         "user": np.array(names, object)[user],
@@ -62,9 +66,7 @@ def _score(run: Path, members: list[str], path: Path, insist: bool) -> tuple[Arr
         _distinct, (users_in(table, columns), table.keys(columns.item))
     )
     user_rows = [_user_rows(run, model, users) for model in models]
-    known_users = [
-        m.users.knows(users) | r.any(axis=1) for m, r in zip(models, user_rows, strict=True)
-    ]
+    known_users = [_is_known(m, users, rows) for m, rows in zip(models, user_rows, strict=True)]
     known = {columns.user: known_users, columns.item: [m.items.knows(items) for m in models]}
     unseen = [name for name, by_model in known.items() if not np.any(by_model)]
     report_findings([_all_unseen(table, name) for name in unseen], table, insist=insist)
@@ -77,6 +79,11 @@ def _score(run: Path, members: list[str], path: Path, insist: bool) -> tuple[Arr
     informed = [2 * m.items.knows(items)[item_of] + m.users.knows(users)[user_of] for m in models]
     best = scores[np.argmax(informed, axis=0), np.arange(len(table))]
     return np.array(table.keys(columns.user), object), np.array(items, object)[item_of], best
+
+
+def _is_known(model: Recommender, users: list[str], rows: Array) -> Array:
+    """To the member, or to a partner that gave the user's row."""
+    return np.asarray(model.users.knows(users) | rows.any(axis=1))
 
 
 def _distinct(names: list[str]) -> tuple[Array, list[str]]:

@@ -19,6 +19,7 @@ from fedguild.messages.rounds import MODEL_FILE, RoundInput
 from fedguild.runtime.policy import Policy
 from fedguild.tasks.recommend.different_users import RatingsLearner
 from fedguild.tasks.recommend.messages import Catalogue, RaterCount, RecommendOptions
+from fedguild.tasks.recommend.prediction import top_items
 from fedguild.tasks.recommend.task import TASK
 from fedguild.wire import Tagged
 
@@ -99,6 +100,14 @@ def test_unknown_users_and_items_fall_back_to_biases(shops):
     assert rare < unknown != mean
     assert others_user == stranger != mean
     assert mean == pytest.approx(RATINGS.rating.mean(), abs=0.03)
+
+
+def test_recommending_for_an_unknown_user_warns(shops, caplog):
+    member = min(path.name for path in (shops[0] / "members").iterdir())
+    top_items(shops[0], member, None, 1)
+    assert not caplog.text
+    assert len(top_items(shops[0], member, ["stranger"], 2)["item"]) == 2
+    assert "'stranger' is no user of this model" in caplog.text
 
 
 def test_many_pairs_whose_items_are_all_unknown_are_scored_only_on_request(shops, tmp_path):
