@@ -47,7 +47,7 @@ def windows(
         both_ends = (lacking // 2, lacking - lacking // 2)
         pads.append({"valid": (0, 0), "same": both_ends, "causal": (width - 1, 0)}[padding])
     padded = np.pad(values, [(0, 0), *pads, (0, 0)], constant_values=fill)
-    every = sliding_window_view(padded, tuple(size), tuple(range(1, len(size) + 1)))  # type: ignore[call-overload]
+    every = sliding_window_view(padded, tuple(size), tuple(range(1, len(size) + 1)))
     chosen = every[:, *(slice(None, None, stride) for stride in strides)]
     return np.moveaxis(chosen, len(size) + 1, -1)
 
