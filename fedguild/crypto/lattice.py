@@ -69,19 +69,11 @@ class EncryptionKey:
 
 
 class SecretKey:
-    def __init__(self, data: bytes | None = None) -> None:
-        """A fresh key, or the one that `export` gave."""
+    def __init__(self) -> None:
         context = _tools().context
-        self._key = (
-            seal.KeyGenerator(context).secret_key()
-            if data is None
-            else from_bytes(seal.SecretKey, context, data)
-        )
+        self._key = seal.KeyGenerator(context).secret_key()
         self._encryptor = seal.Encryptor(context, self._key)
         self._decryptor = seal.Decryptor(context, self._key)
-
-    def export(self) -> bytes:
-        return to_bytes(self._key)
 
     def public(self) -> bytes:
         """The data of a `EncryptionKey`."""
@@ -142,9 +134,9 @@ def plain_factor(slots: Array) -> Any:
     return plaintext
 
 
-def random_residues(shape: tuple[int, ...], stream: Stream | None = None) -> Array:
+def random_residues(shape: tuple[int, ...]) -> Array:
     """Exactly uniform modulo `MODULUS`, by rejection."""
-    source = stream or Stream()
+    source = Stream()
     values = np.full(shape, MODULUS, np.int64)
     while (rejected := values >= MODULUS).any():
         values[rejected] = source.integers(int(rejected.sum())) >> np.uint64(14)

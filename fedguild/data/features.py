@@ -61,9 +61,9 @@ class Features:
         ends = np.cumsum([0, *(len(column.input_names) for column in self.columns)]).tolist()
         return list(map(slice, ends[:-1], ends[1:]))
 
-    def expanded(self, table: Table, *, tamed: bool = False) -> Floats:
+    def expanded(self, table: Table) -> Floats:
         """Unscaled numbers and a 0/1 column for each bucket, with NaN where nothing is known."""
-        return self._side_by_side(table, lambda column, _: column.inputs(table, tamed=tamed))
+        return self._side_by_side(table, lambda column, _: column.inputs(table))
 
     def matrix(self, table: Table) -> Floats:
         """`expanded`, standardised. What is wild or not known takes the training mean, 0."""
