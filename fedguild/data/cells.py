@@ -81,7 +81,10 @@ class StoredColumn:
             return self.values
         if pa.types.is_integer(self.values.type):
             return self.values.cast(pa.string()).fill_null("")
-        return StoredColumn.of(map(spell, self.values.to_pylist())).values
+        try:
+            return StoredColumn.of(map(spell, self.values.to_pylist())).values
+        except OverflowError:  # Python has no year past 9999
+            return self.values.cast(pa.string()).fill_null("")
 
     @cached_property
     def packed(self) -> Texts:

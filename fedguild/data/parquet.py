@@ -11,6 +11,8 @@ from fedguild.data.cells import Cells, StoredColumn, check_header, is_text, name
 from fedguild.errors import InputError
 
 _BATCH_ROWS = 1 << 15
+# Arrow's own errors, and those from pandas' metadata, which may be any JSON.
+_UNREADABLE = pa.ArrowException, KeyError, ValueError, TypeError, AttributeError, OverflowError
 
 
 def read_parquet(path: Path, needs: Sequence[str]) -> Cells:
@@ -21,7 +23,7 @@ def read_parquet(path: Path, needs: Sequence[str]) -> Cells:
         ) as file:
             table = _read_by_column(file)
         named = _named_columns(table)
-    except (pa.ArrowException, KeyError, ValueError) as error:
+    except _UNREADABLE as error:
         raise InputError(f"{path} is not a readable Parquet file: {error}") from error
     check_header(path, [name for name, _ in named], needs)
     numbers = range(1, table.num_rows + 1)

@@ -2,12 +2,13 @@
 
 import re
 import zipfile
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-from python_calamine import CalamineError, CalamineWorkbook
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
 from fedguild.data.cells import (
     HEADER_SEARCH_ROWS,
@@ -22,8 +23,10 @@ from fedguild.data.spelling import fold
 from fedguild.errors import InputError
 from fedguild.files import nearest
 
-Sheet = list[list[Any]]
-
+# No file packs so many filled cells into a byte, so a sheet with more is nearly all empty.
+_MOST_CELLS_A_BYTE, _FEW_CELLS = 64, 2**20
+# zipfile raises RuntimeError at a password, or at a version or a compression that it lacks.
+_UNREADABLE = CalamineError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError
 # A formula whose result is the empty text has t="str".
 _UNCALCULATED = re.compile(
     rb'<c r="([A-Z]+\d+)"(?![^>]*t="str")[^>]*><f\b[^>]*(?:/>|>[^<]*</f>)(?:<v ?/>|<v></v>)?</c>'
@@ -31,12 +34,13 @@ _UNCALCULATED = re.compile(
 
 
 def read_workbook(path: Path, needs: Sequence[str], sheet: str | None) -> Cells:
-    sheets = _read_sheets(path)
-    name, start = _find_table(path, sheets, needs, sheet)
-    _check_formulas(path, list(sheets).index(name))
+    try:
+        name, start, cells = _read_sheet(path, needs, sheet)
+    except _UNREADABLE as error:
+        raise InputError(f"{path} is not a readable workbook: {error}.") from error
     filled = [
         (number, row)
-        for number, row in enumerate(sheets[name], 1)
+        for number, row in enumerate(cells, 1)
         if number > start and any(map(spell, row))
     ]
     if not filled:
@@ -49,30 +53,32 @@ def read_workbook(path: Path, needs: Sequence[str], sheet: str | None) -> Cells:
     return Cells(path, named, lambda: numbers, form=f"the sheet {name!r}")
 
 
-def _read_sheets(path: Path) -> dict[str, Sheet]:
-    try:
-        with CalamineWorkbook.from_path(path) as workbook:
-            return {
-                name: workbook.get_sheet_by_name(name, load_merged_cells=False).to_python(
-                    skip_empty_area=False
-                )
-                for name in workbook.sheet_names
-            }
-    except CalamineError as error:
-        raise InputError(f"{path} is not a readable workbook: {error}.") from error
+def _read_sheet(
+    path: Path, needs: Sequence[str], wanted: str | None
+) -> tuple[str, int, list[list[Any]]]:
+    """The table's sheet, the number of rows above its header, and all of its rows."""
+    with CalamineWorkbook.from_path(path) as workbook:
+        names = workbook.sheet_names
+        sheets = {
+            name: workbook.get_sheet_by_name(name, load_merged_cells=False)
+            for name in names
+            if wanted is None or fold(name) == fold(wanted)
+        }
+    if not sheets:
+        raise InputError(f"{path} has no sheet {wanted!r}; {nearest(wanted or '', names)}")
+    name, start = _find_table(path, sheets, needs)
+    _check_extent(path, sheets[name])
+    _check_formulas(path, names.index(name))
+    return name, start, sheets[name].to_python(skip_empty_area=False)
 
 
 def _find_table(
-    path: Path, sheets: dict[str, Sheet], needs: Sequence[str], sheet: str | None
+    path: Path, sheets: dict[str, CalamineSheet], needs: Sequence[str]
 ) -> tuple[str, int]:
-    """The sheet, and the number of rows above its header."""
-    headers = {
-        name: find_header([list(map(spell, row)) for row in rows[:HEADER_SEARCH_ROWS]], needs)
-        for name, rows in sheets.items()
-        if sheet is None or fold(name) == fold(sheet)
-    }
-    if not headers:
-        raise InputError(f"{path} has no sheet {sheet!r}; {nearest(sheet or '', sheets)}")
+    headers = {}
+    for name, sheet in sheets.items():
+        top = sheet.to_python(skip_empty_area=False, nrows=HEADER_SEARCH_ROWS)
+        headers[name] = find_header([list(map(spell, row)) for row in top], needs)
     complete = [name for name, (merit, _) in headers.items() if merit > (len(needs), 0)]
     if len(complete) > 1:
         raise InputError(
@@ -81,6 +87,16 @@ def _find_table(
         )
     name = max(headers, key=lambda name: headers[name][0])
     return name, headers[name][1]
+
+
+def _check_extent(path: Path, sheet: CalamineSheet) -> None:
+    """One cell far from the table would make gigabytes of empty ones."""
+    rows, columns = (last + 1 for last in sheet.end or (0, 0))
+    if rows * columns > max(_FEW_CELLS, _MOST_CELLS_A_BYTE * path.stat().st_size):
+        raise InputError(
+            f"{path}: the sheet {sheet.name!r} reaches row {rows:,} and column {columns:,}, but is "
+            "nearly empty. Delete the cells that lie outside the table."
+        )
 
 
 def _check_formulas(path: Path, index: int) -> None:

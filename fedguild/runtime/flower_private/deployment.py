@@ -23,7 +23,6 @@ from flwr.proto.run_pb2 import GetRunRequest
 from flwr.supercore.constant import TASK_TOKEN_HEADER, TaskType
 from flwr.supercore.control import ControlHttpClient
 from flwr.supercore.runtime import RuntimeHttpClient
-from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -158,6 +157,6 @@ def join_message(shell: bytes, arrays: Mapping[tuple[str, str], bytes]) -> Messa
         message = serde.message_from_proto(message_pb2.Message.FromString(shell))
         for (name, key), data in arrays.items():
             message.content.array_records[name][key].data = data
-    except (DecodeError, AssertionError, LookupError, ValueError, TypeError) as error:
+    except Exception as error:  # Flower's records raise many kinds at an unexpected value
         raise ProtocolError("a message is malformed") from error
     return message
