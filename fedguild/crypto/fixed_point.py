@@ -61,5 +61,5 @@ def quantise(values: Array, peak: float, exponent: int, bits: int, out: Array) -
         Stream().fill(out)
         return
     for start in range(0, len(values), _BLOCK):
-        block = np.ldexp(values[start : start + _BLOCK], -exponent)
+        block = np.multiply(values[start : start + _BLOCK], 2.0**-exponent, dtype=float)
         out[start : start + _BLOCK] = np.rint(block, out=block)

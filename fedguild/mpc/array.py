@@ -29,11 +29,9 @@ class Side(Enum):
 
 def encode(values: ArrayLike, scale: int) -> Array:
     """The words that stand for these numbers."""
-    return (
-        np.atleast_1d(np.rint(np.ldexp(values, scale, dtype=float)))
-        .astype(np.int64)
-        .view(np.uint64)
-    )
+    # As exact as np.ldexp, which is ten times slower without AVX-512.
+    steps = np.atleast_1d(np.multiply(values, 2.0**scale, dtype=float))
+    return np.asarray(np.rint(steps, out=steps).astype(np.int64).view(np.uint64))
 
 
 def magnitude_bits(bound: float, scale: int) -> int:

@@ -99,7 +99,7 @@ def shortened(block: Shared, *, scale: int, norm: float) -> Shared:
         return block
     words = block.words
     if _has_words(block, block.side):
-        values = np.ldexp(words.view(np.int64), -block.scale)
+        values = words.view(np.int64) * block.unit
         for axis in (0, 1):
             values /= (np.linalg.norm(values, axis=axis, keepdims=True) / norm).clip(min=1)
         words = encode(values, scale)
