@@ -15,7 +15,7 @@ from fedguild.crypto.modular.backends import has_vector_instructions
 
 COLUMNS = (
     "Work", "System", "Hides everything", "CPU s", "CPU ratio", "Wall s", "Wall ratio",
-    "Generic CPU ratio", "Generic wall ratio",     "Peak MB", "MB sent", "Round trips", "Result",
+    "Generic CPU ratio", "Generic wall ratio", "Peak MB", "MB sent", "Round trips", "Result",
 )  # fmt: skip
 START, END = "<!-- results -->", "<!-- end of results -->"
 

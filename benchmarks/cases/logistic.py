@@ -22,6 +22,14 @@ members = [
     { name = "host", data = "host.csv", id = "id" },
 ]
 """
+WEIGHTS_JOB = """\
+task = "logistic"
+members = [
+    { name = "guest", data = "training_guest.csv", id = "id", label = "y" },
+    { name = "host", data = "host.csv", id = "id" },
+]
+model = { holdout = false, coefficients = false }
+"""
 
 
 def prepare(setting: Setting) -> str:
@@ -30,7 +38,10 @@ def prepare(setting: Setting) -> str:
         table = pd.read_csv(setting.data / "default_credit" / f"default_credit_hetero_{member}.csv")
         table.sort_values("id").to_csv(setting.folder / f"{member}.csv", index=False)
     with_split(setting.folder / "guest.csv", "id", setting.folder)
+    guest = pd.read_csv(setting.folder / "split_guest.csv")
+    guest[guest.pop("sample") == "train"].to_csv(setting.folder / "training_guest.csv", index=False)
     (setting.folder / "job.toml").write_text(JOB)
+    (setting.folder / "weights.toml").write_text(WEIGHTS_JOB)
     return f"{len(table):,} rows, 23 columns"
 
 
@@ -55,10 +66,13 @@ CASES = [
         name="logistic",
         title="Logistic regression",
         prepare=prepare,
-        ours=Side("fedguild, with alignment, metrics and ledger", "logistic_fedguild.py"),
+        ours=Side("fedguild, a whole job", "logistic_fedguild.py", ("job.toml",)),
         peers=(
             Side("spu Cheetah, the same fit, weights only", "logistic_spu.py", ("converged",), SPU),
             Side("spu Cheetah, a rough fit, weights only", "logistic_spu.py", ("rough",), SPU),
+            Side(
+                "fedguild, weights only", "logistic_fedguild.py", ("weights.toml",), compiled=True
+            ),
         ),
         check=check,
     )

@@ -1,13 +1,16 @@
-"""A whole logistic job: reading, private alignment, the fit, metrics, scores and the ledger."""
+"""A logistic job, with reading, private alignment and the ledger. Argument: the job file."""
 
+import sys
 from pathlib import Path
 
 from measure import measured
 
+from fedguild.jobs.registry import load_task
 from fedguild.jobs.runner import run_job
 from fedguild.serving.batch import predict_jointly
 
+load_task("logistic")  # imports are timed on no side
 with measured() as report:
-    summary = run_job(Path("job.toml"), Path("run"))
+    summary = run_job(Path(sys.argv[1]), Path("run"))
 scores = predict_jointly(Path("run"), {name: Path(f"{name}.csv") for name in ("guest", "host")})
 report.save(scores["probability_1"].tolist(), summary.bytes, summary.round_trips)
