@@ -24,6 +24,7 @@ from fedguild import files
 from fedguild.clients.vertical.rows import HELD_OUT_FILE
 from fedguild.jobs.runner import run_job
 from fedguild.jobs.summary import Summary
+from fedguild.tasks.boost.boosting import BoostOptions
 
 
 @dataclass(frozen=True)
@@ -119,7 +120,7 @@ def main() -> None:
     parser.add_argument("tasks", nargs="+", choices=["logistic", "scorecard", "boost"])
     parser.add_argument("--rows", type=int, default=1_000_000, help="that the members share")
     parser.add_argument("--columns", type=int, default=150, help="of each member")
-    parser.add_argument("--trees", type=int, default=3)
+    parser.add_argument("--trees", type=int, default=BoostOptions().trees)
     parser.add_argument("--local", action="store_true", help="run all parties in this process")
     options = parser.parse_args()
     paths = tables(options.folder.resolve(), options.rows, options.columns)
