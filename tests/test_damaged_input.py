@@ -5,6 +5,7 @@ import json
 from collections import Counter
 from random import Random
 
+import numpy as np
 import openpyxl
 import pandas as pd
 import pyarrow as pa
@@ -12,20 +13,25 @@ import pyarrow.parquet
 import pytest
 from flwr.app import ConfigRecord, Metadata, RecordDict
 from support_fuzz import altered, altered_value, damaged, damaged_archive
+from support_keyboard import random_keyboard
 from support_mpc import run_roles
 
-from fedguild import wire
+from fedguild import files, wire
 from fedguild.clients.vertical.align import align
 from fedguild.crypto import product_ring, seal_bytes
+from fedguild.crypto.identity import Identity
 from fedguild.crypto.shared_product import ProductEvaluator, ProductKey
 from fedguild.data.tables import read_table
 from fedguild.errors import InputError, ProtocolError
 from fedguild.messages.align import AlignAnswer, BlindedIds, Matches
+from fedguild.messages.rounds import MODEL_FILE, RoundInput
 from fedguild.messages.session import Hello
 from fedguild.runtime import relayed_message
 from fedguild.runtime.flower_private.deployment import make_message
+from fedguild.runtime.home import IDENTITY_FILE, Home
 from fedguild.runtime.link import Link
 from fedguild.runtime.message_parts import MessageParts
+from fedguild.tasks.keyboard.keyboard import load_keyboard
 
 FRAME = pd.DataFrame(
     {"id": list("abc"), "x": [1.5, None, 3], "day": pd.date_range("2020-01-01", periods=3)}
@@ -143,3 +149,21 @@ def test_an_altered_message_in_an_alignment(monkeypatch):
         run_roles(lambda link: align(link, ids[link.name]), list(ids))
 
     assert_some_are_refused(attempt, 60, ProtocolError)
+
+
+def test_a_key_file_without_its_seed_is_no_new_key(tmp_path):
+    (tmp_path / IDENTITY_FILE).write_bytes(files.stored_bytes(Identity()).replace(b"seed", b"sped"))
+    with pytest.raises(InputError, match="is damaged: it holds no key"):
+        Home(tmp_path).identity.sign("anything")
+
+
+def test_an_altered_keyboard(tmp_path):
+    keyboard = random_keyboard()
+    stored = files.stored_bytes(RoundInput(1, keyboard.weights, wire.Tagged.of(keyboard.language)))
+
+    def attempt(random):
+        (tmp_path / MODEL_FILE).write_bytes(altered(stored, random))
+        with np.errstate(all="ignore"):
+            load_keyboard(tmp_path).suggest("w1 w2")
+
+    assert_some_are_refused(attempt, 200, InputError)

@@ -50,7 +50,11 @@ class Home:
 
     @cached_property
     def identity(self) -> Identity:
-        return files.load(self.path / IDENTITY_FILE, Identity)
+        path = self.path / IDENTITY_FILE
+        identity = files.load(path, Identity)
+        if identity.seed not in path.read_bytes():  # without its field, a new seed is drawn
+            raise InputError(f"{path} is damaged: it holds no key")
+        return identity
 
     def run_folder(self, run: bytes) -> Path:
         """Named after the job. A run that began under release 0.1.0 keeps its folder."""

@@ -71,7 +71,7 @@ def load_weights(model: Any, path: Path) -> None:
     """Take the weights from a .keras file. Its architecture is not read again."""
     try:
         model.load_weights(path)
-    except (ValueError, OSError, KeyError) as error:
+    except Exception as error:  # Keras, h5py and zipfile raise many kinds at a damaged file
         raise InputError(f"Cannot read the weights in {path}: {str(error)[:300]}") from error
 
 

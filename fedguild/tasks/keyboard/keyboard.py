@@ -13,7 +13,7 @@ from fedguild.errors import InputError, ProtocolError
 from fedguild.messages.rounds import MODEL_FILE, RoundInput
 from fedguild.models.numpy_layers import softmax
 from fedguild.tasks.keyboard.language import MIXINGS, Language
-from fedguild.tasks.keyboard.model import Weights, for_vocabulary, next_token_logits
+from fedguild.tasks.keyboard.model import Weights, checked, for_vocabulary, next_token_logits
 from fedguild.tasks.keyboard.ngrams import UNKNOWN, Gram, grams_in
 from fedguild.tasks.keyboard.personal import PERSONAL_MIXINGS, OwnCounts, with_own_words
 from fedguild.tasks.keyboard.rows import Line
@@ -129,6 +129,10 @@ def load_keyboard(run: Path) -> Keyboard:
         setup: Any = round_input.setup.open(Language, Vocabulary)
     except ProtocolError as error:
         raise InputError(f"{run} is not a keyboard run.") from error
-    if isinstance(setup, Vocabulary):
-        setup = replace(plain_language(setup, round_input.model), plain_words=True)
-    return Keyboard(setup, round_input.model)
+    try:
+        if isinstance(setup, Language):
+            return Keyboard(setup, checked(round_input.model, setup.vocabulary))
+        weights = checked(round_input.model, setup)
+        return Keyboard(replace(plain_language(setup, weights), plain_words=True), weights)
+    except (ProtocolError, ValueError) as error:
+        raise InputError(f"{run / MODEL_FILE} is damaged: {error}") from error

@@ -4,7 +4,6 @@ A model laid out like an export is taken over as it is. Any other next-word mode
 which a keyboard model learns, so that members run no code but fedguild's.
 """
 
-import zipfile
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -34,7 +33,7 @@ def read_own_model(path: Path, vocabulary_path: Path) -> Keyboard | GeneralText:
     words = [line.strip() for line in read_text(vocabulary_path).rstrip().splitlines()]
     try:
         model = keras.saving.load_model(path, compile=False, safe_mode=True)
-    except (OSError, ValueError, TypeError, KeyError, zipfile.BadZipFile) as error:
+    except Exception as error:  # Keras, h5py and zipfile raise many kinds at a damaged file
         raise InputError(f"{path} is not a usable .keras model: {error}") from error
     if {layer.name for layer in model.layers} >= LAYERS.keys() and len(model.inputs) == 3:
         return _taken_over(model, words, vocabulary_path)
