@@ -75,11 +75,6 @@ async def _heats(mpc: Session, arrays: list[Shared]) -> list[Shared]:
     return await mpc.together([winner(array) for array in arrays])
 
 
-async def argmax(mpc: Session, x: Shared) -> Shared:
-    """Along the first axis."""
-    return (await maximum(mpc, x, mpc.constant(np.indices(x.shape)[0])))[1]
-
-
 async def normaliser(mpc: Session, x: Shared) -> Shared:
     """The power of two that takes `x` into [1/2, 1). For 0 it is that of `x.unit`."""
     places = np.arange(1, x.bits).reshape(-1, *[1] * len(x.shape))

@@ -18,16 +18,12 @@ SHUFFLED_ORDER = Output("The order of shuffled rows", Audience.COMPUTING_PAIR)
 _MANY_ROWS = 2**16
 
 
-async def sort(mpc: Session, values: Shared, flags: Shared) -> tuple[Shared, Bits]:
-    """A vector in rising order, and its 0/1 flags in that order. It opens SHUFFLED_ORDER."""
-    return (await sort_into_runs(mpc, values, flags, np.ones(len(values))))[:2]
-
-
 async def sort_into_runs(
     mpc: Session, values: Shared, flags: Shared, longest: Array
 ) -> tuple[Shared, Bits, Array]:
-    """As `sort`, but the run around place i may stay unsorted if it has at most `longest[i]` rows.
+    """A vector in rising order, and its 0/1 flags in that order. It opens SHUFFLED_ORDER.
 
+    The run around place i may stay unsorted if it has at most `longest[i]` rows.
     The third result has the places whose values are exactly those of a full sort.
     """
     count, place = len(values), np.arange(len(values))

@@ -14,7 +14,7 @@ from fedguild.mpc import functions, inverse, products, tall, two_party
 from fedguild.mpc.array import MOST_BITS, concatenate
 from fedguild.mpc.inverse import invert
 from fedguild.mpc.products import gram, matmul, weighted_grams
-from fedguild.mpc.sorting import SHUFFLED_ORDER, sort
+from fedguild.mpc.sorting import SHUFFLED_ORDER, sort_into_runs
 
 OWNERS = (None, "a", "b", "c")
 
@@ -151,8 +151,9 @@ def test_the_largest(check):
         x, a = await draw(
             mpc, generator, (generator.integers(1, 12), 7), int(generator.integers(1, 40)), 3
         )
-        close(await shown(mpc, (await functions.maximum(mpc, a))[0]), x.max(axis=0), 0)
-        close(await shown(mpc, await functions.argmax(mpc, a)), x.argmax(axis=0), 0)
+        largest, place = await functions.maximum(mpc, a, mpc.constant(np.indices(x.shape)[0]))
+        close(await shown(mpc, largest), x.max(axis=0), 0)
+        close(await shown(mpc, place), x.argmax(axis=0), 0)
 
     check(case)
 
@@ -198,7 +199,8 @@ def test_sorting(check):
     async def case(mpc, generator):
         count = int(2 ** generator.uniform(0, 9))
         x, a = await draw(mpc, generator, count, int(generator.integers(1, 45)), 5)
-        values, flags = await sort(mpc, a, await given(mpc, x > x[0], 0, 1))
+        flags = await given(mpc, x > x[0], 0, 1)
+        values, flags, _ = await sort_into_runs(mpc, a, flags, np.ones(count))
         close(await shown(mpc, values), np.sort(x), 0)
         assert (await shown(mpc, flags) == (np.sort(x) > x[0])).all()
 
