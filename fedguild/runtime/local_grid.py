@@ -34,7 +34,7 @@ class LocalGrid(BaseGrid):
         run_config: UserConfig | None = None,
         node_configs: Sequence[UserConfig] = (),
     ) -> None:
-        if 0 < len(node_configs) < num_nodes:
+        if node_configs and len(node_configs) < num_nodes:
             raise InputError(
                 f"{num_nodes} nodes need as many node_configs, not {len(node_configs)}"
             )

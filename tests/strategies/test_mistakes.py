@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from flwr.app import MetricRecord
 from flwr.clientapp import ClientApp
 from flwr.serverapp.strategy import FedAvg, FedMedian
 from support_apps import adding, app_of, record
@@ -23,6 +24,12 @@ START = record({"w": np.zeros(2)})
         (lambda: Recorded(FedMedian(), "run"), "ledger takes a value such as"),
         (lambda: secure(FedAvg(), fraction_train=0.5), "give it to the strategy inside"),
         (lambda: secure_query(LocalGrid(APP, 3)), "have a handler for this message"),
+        (
+            lambda: secure(FedAvg(), validate=lambda arrays: MetricRecord({"loss": 1})).start(
+                LocalGrid(APP, 3), START, num_rounds=1
+            ),
+            "must return one number",
+        ),
     ],
 )
 def test_a_wrong_call_is_told_what_to_change(mistake, advice):

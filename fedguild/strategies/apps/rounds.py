@@ -315,6 +315,8 @@ class AppRounds:
     def _validation(self, model: Model) -> Validation:
         validate = self.options.validate
         loss = validate(record_of(model)) if validate else math.nan
+        if isinstance(loss, Mapping):
+            raise InputError(f"`validate` must return one number, not a {type(loss).__name__}")
         return Validation(loss, loss, "loss")
 
     def _gradient(self, part: Model, round: int) -> Array:
