@@ -7,11 +7,13 @@ one projection of its update in each round.
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 
-from fedguild import wire
+from fedguild import files, wire
 from fedguild.clients import witness
 from fedguild.clients.horizontal.budget import private_score, spent_in_run
 from fedguild.clients.node import Node, Steps, logger
+from fedguild.crypto.randomness import digest
 from fedguild.errors import RefusalError
 from fedguild.ledger import entries, vouchers
 from fedguild.ledger.device_tallies import DEVICES
@@ -21,6 +23,7 @@ from fedguild.messages.session import Assignment
 from fedguild.messages.settlement import (
     GRADIENT,
     PRIVATE_GRADIENT,
+    HoldScore,
     PrivateScoreRequest,
     ScoreRequest,
     Settle,
@@ -45,6 +48,16 @@ class _Vouched:
     claim: Claim
     limits: dict[str, float]
     counted: tuple[int, ...]
+
+
+@tagged("CheckedClaim")
+class _Checked:
+    """What a member needs in order to vouch for the claim with this hash, also after a restart."""
+
+    claim: bytes
+    counted: tuple[int, ...]
+    review: Review | None
+    request: PrivateScoreRequest | None
 
 
 def sign(
@@ -100,30 +113,53 @@ def was_rolled_back(node: Node, index: int) -> bool:
     return vouched is not None and vouched.claim.index == index and vouched.claim.outcome.flagged
 
 
-def vouch(node: Node, claim: Claim, reviewer: Reviewer | None = None) -> Voucher:
+def vouch(node: Node, claim: Claim, reviewer: Reviewer | None = None) -> Voucher | None:
     last, name, scoring = node.state.find(_Vouched), node.policy.name, claim.scoring
     if last and claim.index <= last.claim.index:
         # Or the coordinator could look at the scores, and then choose another direction.
         raise RefusalError(f"has already vouched for round {last.claim.index}")
     _check_claim(node, claim)
-    sent, counted = witness.updates_in(node, claim.index), last.counted if last else ()
-    if name in claim.outcome.participants and not sent:
-        raise RefusalError(f"refuses to vouch: it sent no update in round {claim.index}")
-    if sent and sent[-1].has_direction and not claim.outcome.flagged:
-        counted = (*counted, claim.index)
-    value, noise, limits = 0.0, 0.0, {}
-    review = reviewer(node, claim) if reviewer else None
+    is_private = scoring is not None and scoring.method == PRIVATE_GRADIENT
+    held = _held(node, claim) if is_private else None
+    checked = held or _check_round(node, claim, last.counted if last else (), reviewer)
+    if is_private and HoldScore in node.received:
+        files.store(_held_file(node), checked, secret=True)
+        return None
+    value, noise, limits, review = 0.0, 0.0, {}, checked.review
     if review and review.objection:
         logger.warning("%s objects to round %d: %s", name, claim.index, review.objection)
     elif scoring and scoring.method == GRADIENT:
-        request = node.received.get(ScoreRequest)
+        request, sent = node.received.get(ScoreRequest), witness.updates_in(node, claim.index)
         value = _score(node, claim, scoring, request)
         limits = _limits(node, scoring, sent[-1], norm_of(request.direction))
     elif scoring:
-        value, noise = _score_privately(node, scoring, counted)
+        value, noise = _score_privately(node, scoring, checked)
         _check_epsilon(node, claim.outcome.epsilon)
-    node.state.put(_Vouched(claim, limits, counted))
+    node.state.put(_Vouched(claim, limits, checked.counted))
     return _signed(node, claim, value, noise, review)
+
+
+def _check_round(
+    node: Node, claim: Claim, counted: tuple[int, ...], reviewer: Reviewer | None
+) -> _Checked:
+    """These checks rest on what the member has seen in this session."""
+    sent = witness.updates_in(node, claim.index)
+    if node.policy.name in claim.outcome.participants and not sent:
+        raise RefusalError(f"refuses to vouch: it sent no update in round {claim.index}")
+    if sent and sent[-1].has_direction and not claim.outcome.flagged:
+        counted = (*counted, claim.index)
+    review = reviewer(node, claim) if reviewer else None
+    return _Checked(digest(claim), counted, review, node.received.find(PrivateScoreRequest))
+
+
+def _held(node: Node, claim: Claim) -> _Checked | None:
+    path = _held_file(node)
+    held = files.load(path, _Checked) if path.exists() else None
+    return held if held and held.claim == digest(claim) else None
+
+
+def _held_file(node: Node) -> Path:
+    return node.folder / "products" / f"claim-{node.session.run.hex()}.msgpack"
 
 
 def _check_claim(node: Node, claim: Claim, without_round: int | None = None) -> None:
@@ -171,18 +207,16 @@ def _score(node: Node, claim: Claim, scoring: ScoringRules, request: ScoreReques
     return dot(answer.vector, request.direction)
 
 
-def _score_privately(
-    node: Node, scoring: ScoringRules, counted: tuple[int, ...]
-) -> tuple[float, float]:
-    if node.policy.name not in scoring.scorers and not counted:
+def _score_privately(node: Node, scoring: ScoringRules, checked: _Checked) -> tuple[float, float]:
+    request, is_scorer = checked.request, node.policy.name in scoring.scorers
+    if not is_scorer and not checked.counted:
         return 0.0, 0.0
     if not node.runs_tasks:
         node.policy.require(node.score_consent)
-    request = node.received.get(PrivateScoreRequest)
-    _check_question(scoring, request.question)
-    if node.policy.name not in scoring.scorers or not set(counted) <= set(request.rounds):
+    if not (is_scorer and request and set(checked.counted) <= set(request.rounds)):
         raise RefusalError("refuses a score that leaves out some of its rounds")
-    return private_score(node, request)
+    _check_question(scoring, request.question)
+    return private_score(node, request, checked.claim)
 
 
 def _check_question(scoring: ScoringRules, question: bytes) -> None:

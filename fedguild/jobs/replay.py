@@ -47,7 +47,7 @@ from fedguild.strategies.horizontal import scoring
 from fedguild.strategies.horizontal.disclosure import Handover, OpenedSum, RunConstants
 from fedguild.strategies.horizontal.fixed_point_sum import decode_sum
 from fedguild.strategies.horizontal.private_sum import decode_private_sum
-from fedguild.strategies.horizontal.rule import RoundRule, TrainingState
+from fedguild.strategies.horizontal.rule import RoundRule, TrainingState, private_scoring
 from fedguild.strategies.horizontal.secure_sum import Opened
 from fedguild.strategies.horizontal.spec import TrainingSpec
 from fedguild.wire import Array, tagged
@@ -78,6 +78,7 @@ class _Replayed:
     state: TrainingState
     step: float = 0.0
     mechanism: Mechanism | None = None
+    users_score_alike: bool = False
 
 
 @dataclass
@@ -146,7 +147,8 @@ class Replay:
             raise ObjectionError(f"the round should {'' if flagged else 'not '}be rolled back")
         step = norm_of(difference(after.model, last.state.model))
         replayed = replace(last, state=after, step=step, mechanism=sent.spec.mechanism)
-        self._keep(replayed, claim.outcome)
+        alike = rule.training.users_score_alike
+        self._keep(replace(replayed, users_score_alike=alike), claim.outcome)
         masked = _masked_tags(node, claim, tags.tags_of(sent.values, challenge))
         return Review(
             masked, gives_scores=node.policy.allows(SCORES_LEAK), is_first_hand=is_first_hand
@@ -215,11 +217,13 @@ class Replay:
         """A member that missed the last round leaves this to the others."""
         replayed, budget = self._find(outcome.files.get(MODEL_FILE, "")), node.session.budget
         request = node.received.find(PrivateScoreRequest)
-        if not (replayed and replayed.mechanism and self._rule and budget):
+        if not (replayed and replayed.mechanism and budget):
             return
         due = noise_for_whole_budget(budget) / math.sqrt(SCORE_SHARE)
         multiplier = min(request.noise_multiplier, _SPARE_NOISE * due) if request else due
-        own = self._rule[1].private_scoring(replayed.state, replayed.mechanism, multiplier)
+        own = private_scoring(
+            replayed.state, replayed.mechanism, multiplier, replayed.users_score_alike
+        )
         if stated.scorers != own.terms.scorers:
             raise ObjectionError("the scores leave out a member, or add one")
         check_gain(stated.gain, own.terms.gain)

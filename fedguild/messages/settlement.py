@@ -1,6 +1,7 @@
 """Messages that take a finished round to the ledger. `index` is its place there.
 
 A horizontal round takes two trips: a `Claim` that members answer with a `Voucher`, then `Settle`.
+The claim of private scores is sent twice, first with `HoldScore`.
 """
 
 from fedguild.crypto.randomness import digest
@@ -40,6 +41,11 @@ class PrivateScoreRequest:
     def question(self) -> bytes:
         scale = float(self.bound), float(self.noise_multiplier)
         return digest(PRIVATE_GRADIENT, scale, self.members_per_user)
+
+
+@tagged("HoldScore")
+class HoldScore:
+    """With the claim of private scores: check it and keep it, and vouch when it comes again."""
 
 
 @tagged("Settle")

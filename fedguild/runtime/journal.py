@@ -84,6 +84,9 @@ class Journal:
     def put(self, name: str, value: object) -> None:
         files.store(self.folder / f"{name}.msgpack", value)
 
+    def remove(self, name: str) -> None:
+        (self.folder / f"{name}.msgpack").unlink(missing_ok=True)
+
     def once(self, name: str, kind: type[T], compute: Callable[[], T]) -> T:
         """The dataclass that `compute` gave the first time, also after a resume."""
         value = self.find(name, kind)

@@ -28,15 +28,15 @@ def over(*rounds):
     return PrivateScoreRequest(rounds[-1], rounds, 3.0, 100.0, 1)
 
 
-@pytest.mark.parametrize("again", [over(1, 2), over(1)])
-def test_a_second_request_gets_the_first_answer_at_no_cost(tmp_path, again):
-    first, node = private_score(restarted(tmp_path), over(1, 2)), restarted(tmp_path)
-    assert private_score(node, again) == first
+def test_a_second_request_gets_the_first_answer_at_no_cost(tmp_path):
+    first, node = private_score(restarted(tmp_path), over(1, 2), b"claim"), restarted(tmp_path)
+    assert private_score(node, over(1, 2), b"claim") == first
     assert SpendingByRun not in node.state
-    assert private_score(restarted(tmp_path, b"other"), again) != first
+    assert private_score(restarted(tmp_path, b"other"), over(1, 2), b"claim") != first
 
 
-def test_a_server_cannot_look_at_the_scores_and_then_train_on(tmp_path):
-    private_score(restarted(tmp_path), over(1, 2))
+@pytest.mark.parametrize("again", [over(1), over(1, 2), over(1, 2, 3)])
+def test_a_server_cannot_look_at_the_scores_and_then_end_otherwise(tmp_path, again):
+    private_score(restarted(tmp_path), over(1, 2), b"claim")
     with pytest.raises(RefusalError, match="has released its score"):
-        private_score(restarted(tmp_path), over(1, 2, 3))
+        private_score(restarted(tmp_path), again, b"another claim")

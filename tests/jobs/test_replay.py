@@ -336,8 +336,8 @@ def test_another_public_file(tmp_path, monkeypatch, caplog):
 
 
 def test_drowning_private_scores_in_noise(tmp_path, monkeypatch, caplog):
-    spend = PrivateSum.spend_share
-    monkeypatch.setattr(PrivateSum, "spend_share", lambda *each: 100 * spend(*each))
+    spend = PrivateSum.spend_on_scores
+    monkeypatch.setattr(PrivateSum, "spend_on_scores", lambda *each: 100 * spend(*each))
     assert play(tmp_path, **PRIVATE)[-1].method == scores.DISPUTED
     assert "on other terms than the run's" in caplog.text
 
@@ -350,11 +350,11 @@ def test_ending_a_private_run_without_its_scores(tmp_path, monkeypatch, caplog):
     assert pay(tmp_path / "run") == 0
 
 
-def test_private_scores_that_a_crash_lost_spoil_the_run(tmp_path, monkeypatch):
+def test_a_run_without_budget_for_its_private_scores_is_spoiled(tmp_path, monkeypatch):
     def spent(*_):
         raise BudgetSpentError
 
-    monkeypatch.setattr(PrivateSum, "spend_share", spent)
+    monkeypatch.setattr(PrivateSum, "spend_on_scores", spent)
     assert [each.method for each in play(tmp_path, **PRIVATE)] == [scores.DEFERRED, scores.DISPUTED]
 
 

@@ -14,6 +14,7 @@ from fedguild.clients import reply_per_user, secure_mod
 from fedguild.errors import FedguildError
 from fedguild.ledger.audit import audit_run
 from fedguild.ledger.writer import LedgerWriter
+from fedguild.messages.settlement import Settle
 from fedguild.messages.sums import Protected, SentLayout, SumSpec
 from fedguild.privacy import Privacy
 from fedguild.runtime import LocalGrid, Policy, simulate_homes
@@ -95,11 +96,12 @@ def test_a_misspelt_private_metric_is_pointed_out_and_so_is_its_noise(caplog):
     assert any("'accuracy' carries noise of about" in line for line in warned)
 
 
-def scored_run(folder, allow):
+def scored_run(folder, allow, meddle=lambda *_: None, **start):
     homes = simulate_homes(folder / "members", [Policy(name, allow=allow) for name in "abc"])
-    grid = LocalGrid(people([[1.0, 0], [0.5, 0], [0, 1]]), 3, node_configs=homes)
+    grid = MeddlingGrid(people([[1.0, 0], [0.5, 0], [0, 1]]), 3, meddle, node_configs=homes)
     ledger = Ledger(folder, lambda *_: record({"w": [-1.0, 0]}), 400)
-    secure(FedAvg(), privacy=Privacy(8), unit="user", ledger=ledger).start(grid, record(START), 3)
+    strategy = secure(FedAvg(), privacy=Privacy(8), unit="user", ledger=ledger)
+    strategy.start(grid, record(START), 3, **start)
     return LedgerWriter(folder)
 
 
@@ -120,6 +122,20 @@ def test_members_are_paid_by_private_scores_and_the_ledger_verifies(tmp_path):
     assert writer.stored(3).outcome.method == "private-gradient"
     assert paid["a"] > paid["b"] > paid["c"]
     assert any("receipts match 3 of 3" in line for line in audit_run(tmp_path))
+
+
+def test_a_crash_between_private_scores_and_their_signing_loses_nothing(tmp_path):
+    def crash(_node, parts, _message):
+        if (settle := parts.find(Settle)) and settle.proposal.index == 3:
+            released.update(settle.proposal.outcome.scores)
+            raise KeyboardInterrupt
+
+    released = {}
+    with pytest.raises(KeyboardInterrupt):
+        scored_run(tmp_path, ("unchecked-scores",), crash)
+    writer = scored_run(tmp_path, ("unchecked-scores",), resume=True)
+    assert (writer.count(), writer.stored(3).outcome.scores) == (3, released)
+    assert released.keys() == set("abc")
 
 
 @pytest.mark.parametrize(

@@ -47,7 +47,7 @@ class UserProducts:
 
 @tagged("ReleasedScore")
 class _ReleasedScore:
-    rounds: tuple[int, ...]
+    claim: bytes
     value: float
     noise: float
 
@@ -83,15 +83,17 @@ def keep_products(node: Node, round: int, population: int, users: Array, product
     files.store(path, UserProducts(population, users, products), secret=True)
 
 
-def private_score(node: Node, request: PrivateScoreRequest) -> tuple[float, float]:
-    """The score and its noise. It is drawn once a run, or the server could pick among draws."""
+def private_score(node: Node, request: PrivateScoreRequest, claim: bytes) -> tuple[float, float]:
+    """The score and its noise, for the claim with this hash.
+
+    A run has one draw and one such claim, or the server could pick among draws or endings.
+    """
     path = node.folder / "products" / f"score-{node.session.run.hex()}.msgpack"
     if not path.exists():
-        files.store(path, _ReleasedScore(request.rounds, *_release(node, request)), secret=True)
+        files.store(path, _ReleasedScore(claim, *_release(node, request)), secret=True)
     released = files.load(path, _ReleasedScore)
-    # A resume may end a round or two earlier than the attempt that it follows, but never later.
-    if not set(request.rounds) <= set(released.rounds):
-        raise RefusalError("has released its score for this run, before some of those rounds")
+    if released.claim != claim:
+        raise RefusalError("has released its score for this run, under another claim")
     return released.value, released.noise
 
 

@@ -71,15 +71,12 @@ class KeptMeans:
     def end(self) -> None:
         self._journal.put(_ENDED, True)
         self._forget(0)
-        self._remove(_INITIAL)
+        self._journal.remove(_INITIAL)
 
     def _forget(self, first: int) -> None:
         names = itertools.takewhile(self._journal.has, map(_name, itertools.count(first)))
         for name in reversed(list(names)):
-            self._remove(name)
-
-    def _remove(self, name: str) -> None:
-        (self._journal.folder / f"{name}.msgpack").unlink(missing_ok=True)
+            self._journal.remove(name)
 
 
 def diverged(round: int) -> InputError:

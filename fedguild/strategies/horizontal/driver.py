@@ -1,27 +1,30 @@
 """The round driver of jobs and of the strategies for users' own Flower apps.
 
 A round is finished when the members have signed it. Model, optimiser and signed record then go
-into one checkpoint, from which the model file and the ledger follow.
+into one checkpoint, from which the model file and the ledger follow. Members give their private
+scores for one claim only, so the round that asks for those is stored before it does.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fedguild import files
-from fedguild.ledger.records import SignedRound
+from fedguild.ledger.records import RoundNotes, SignedRound
 from fedguild.ledger.scores import DISPUTED
+from fedguild.ledger.vouchers import RoundEvidence
 from fedguild.messages.rounds import MODEL_FILE, FinalModel, RoundInput
-from fedguild.privacy.plan import SCORE_SHARE
 from fedguild.strategies.horizontal.disclosure import Disclosure
 from fedguild.strategies.horizontal.private_sum import BudgetSpentError, PrivateSum
-from fedguild.strategies.horizontal.rule import RoundRule, TrainingState
+from fedguild.strategies.horizontal.rule import TrainingState, private_scoring
 from fedguild.strategies.horizontal.scoring import PrivateScores
 from fedguild.strategies.horizontal.secure_sum import Request
-from fedguild.strategies.horizontal.spec import Total
+from fedguild.strategies.horizontal.spec import Total, TrainingSpec
 from fedguild.strategies.horizontal.training import RoundResult, Trainer
 from fedguild.strategies.settlement import Settlement, ShownSum
 from fedguild.wire import Tagged, tagged
+
+_LAST_ROUND = "last-round"
 
 
 @tagged("Checkpoint")
@@ -30,6 +33,40 @@ class Checkpoint:
     setup: Tagged
     signed: SignedRound
     final: bool
+
+
+@tagged("LastRound")
+class _LastRound:
+    """Its private scores may be out, but it is not yet signed."""
+
+    state: TrainingState
+    setup: Tagged
+    evidence: RoundEvidence
+    notes: RoundNotes
+
+
+@dataclass(frozen=True)
+class _RoundStore:
+    """Keeps a round while it is being settled."""
+
+    settlement: Settlement
+    state: TrainingState
+    setup: Tagged
+    notes: RoundNotes
+    final: bool
+
+    @property
+    def model_file(self) -> RoundInput:
+        return RoundInput(self.state.round + 1, self.state.model, self.setup)
+
+    def keep(self, evidence: RoundEvidence) -> None:
+        last = _LastRound(self.state, self.setup, evidence, self.notes)
+        self.settlement.journal.put(_LAST_ROUND, last)
+
+    def checkpoint(self, signed: SignedRound) -> None:
+        saved = Checkpoint(self.state, self.setup, signed, self.final)
+        self.settlement.journal.put("checkpoint", saved)
+        _publish(self.settlement, saved)
 
 
 class RoundDriver:
@@ -53,6 +90,8 @@ class RoundDriver:
             _publish(settlement, saved)
             settlement.record(saved.signed)
         self.state, self.final = (saved.state, saved.final) if saved else (trainer.start(), False)
+        if settlement and (last := settlement.journal.find(_LAST_ROUND, _LastRound)):
+            self._resume(settlement, last)
 
     def round(self, request: Request) -> RoundResult:
         """Train a round and start settling it. `final` then says whether it was the last."""
@@ -77,11 +116,22 @@ class RoundDriver:
         if self.final and done < rounds:
             channel.warn(f"the privacy budget is spent after {done} of {rounds} rounds")
 
+    def _resume(self, settlement: Settlement, last: _LastRound) -> None:
+        self.state, self.final = last.state, True
+        store = _RoundStore(settlement, last.state, last.setup, last.notes, final=True)
+        settlement.resume(
+            last.evidence,
+            None if self.setup is None else FinalModel(store.model_file),
+            notes=last.notes,
+            keep=store.keep,
+            checkpoint=store.checkpoint,
+        )
+
     def _settle(self, result: RoundResult, *, final: bool) -> RoundResult:
         state, private, epsilon = result.state, self.trainer.private, None
         if private:
             if final and state.private_scores.rounds:
-                result = _with_private_scores(result, private, self.trainer.rule)
+                result = _with_private_scores(result, private, self.trainer.training)
             epsilon = private.epsilon_with_reserve if final else private.epsilon
         participants = result.total.members
         shown = self.disclosure.of_round(self.state, participants) if self.disclosure else None
@@ -91,14 +141,17 @@ class RoundDriver:
         return result
 
 
-def _with_private_scores(result: RoundResult, private: PrivateSum, rule: RoundRule) -> RoundResult:
+def _with_private_scores(
+    result: RoundResult, private: PrivateSum, training: TrainingSpec
+) -> RoundResult:
     state, first_round = result.state, private.plan.first_round
     result = replace(result, state=replace(state, private_scores=PrivateScores()))
     try:
-        multiplier = private.spend_share(SCORE_SHARE)
-    except BudgetSpentError:  # on a release that a crash then lost
+        multiplier = private.spend_on_scores()
+    except BudgetSpentError:  # on statistics that crashes had repeated
         return replace(result, method=DISPUTED)
-    return replace(result, scoring=rule.private_scoring(state, first_round, multiplier))
+    alike = training.users_score_alike
+    return replace(result, scoring=private_scoring(state, first_round, multiplier, alike))
 
 
 def settle_round(
@@ -111,13 +164,8 @@ def settle_round(
     shown: ShownSum | None = None,
 ) -> None:
     """Start settling a round. It is checkpointed once it is signed."""
-    model_file = RoundInput(result.state.round + 1, result.state.model, Tagged.of(setup))
-
-    def checkpoint(signed: SignedRound) -> None:
-        saved = Checkpoint(result.state, model_file.setup, signed, final)
-        settlement.journal.put("checkpoint", saved)
-        _publish(settlement, saved)
-
+    store = _RoundStore(settlement, result.state, Tagged.of(setup), result.notes, final)
+    model_file = store.model_file
     outcome = result.outcome(model_file, epsilon)
     final_model = FinalModel(model_file) if final and setup is not None else None
     settlement.settle(
@@ -127,10 +175,13 @@ def settle_round(
         vouched=True,
         shown=shown,
         notes=result.notes,
-        checkpoint=checkpoint,
+        keep=store.keep,
+        checkpoint=store.checkpoint,
     )
 
 
 def _publish(settlement: Settlement, saved: Checkpoint) -> None:
+    if saved.final:
+        settlement.journal.remove(_LAST_ROUND)
     model_file = RoundInput(saved.state.round + 1, saved.state.model, saved.setup)
     files.store(settlement.journal.run_folder / MODEL_FILE, model_file)

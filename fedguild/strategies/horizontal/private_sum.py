@@ -14,7 +14,7 @@ from fedguild.errors import FedguildError, ProtocolError
 from fedguild.messages.sums import SumSpec
 from fedguild.privacy.accounting import Release, Spending
 from fedguild.privacy.mechanism import EXTRA_VALUES, Mechanism, grid_steps
-from fedguild.privacy.plan import PrivacyPlan
+from fedguild.privacy.plan import SCORE_SHARE, PrivacyPlan
 from fedguild.privacy.settings import LEAST_CLIP, MOST_CLIP
 from fedguild.runtime.journal import Journal
 from fedguild.strategies.horizontal.secure_sum import DropoutError, Opened, Request, SecureSum
@@ -36,6 +36,7 @@ class PrivacyAccount:
 
     spending: Spending = field(default_factory=Spending)
     reserve_used: float = 0.0
+    covers_scores: bool = False
 
 
 def spent_before_restart(journal: Journal) -> Spending:
@@ -101,10 +102,11 @@ class PrivateSum:
         step = self._last_step[1] + 1 if self._last_step else 1
         return self._affords(replace(self.plan.first_round, step=step).cost(), reserve=True)
 
-    def spend_share(self, share: float) -> float:
-        """Charge a release outside the rounds, and return its noise multiplier."""
-        release = Release(self.plan.noise_for_share(share), renyi=self.plan.first_round.renyi)
-        self._charge([release], share)
+    def spend_on_scores(self) -> float:
+        """Their noise multiplier. Members draw them once a run, so a resume does not pay again."""
+        release = Release(self.plan.noise_for_share(SCORE_SHARE), renyi=self.plan.first_round.renyi)
+        if not self.account.covers_scores:
+            self._charge([release], SCORE_SHARE, scores=True)
         return release.noise_multiplier
 
     def sum_statistic(self, spec: SumSpec, request: Request, clip: float, share: float) -> Total:
@@ -163,11 +165,13 @@ class PrivateSum:
         kept = self.plan.reserved(self.account.reserve_used) if reserve else ()
         return self.account.spending.plus(*releases, *kept).within(self.plan.settings.budget)
 
-    def _charge(self, releases: Sequence[Release], share: float) -> None:
+    def _charge(self, releases: Sequence[Release], share: float, *, scores: bool = False) -> None:
         if not self._affords(releases, reserve=not share):
             raise BudgetSpentError(f"the privacy budget is spent (epsilon {self.epsilon:.2f})")
         self.account = PrivacyAccount(
-            self.account.spending.plus(*releases), self.account.reserve_used + share
+            self.account.spending.plus(*releases),
+            self.account.reserve_used + share,
+            self.account.covers_scores or scores,
         )
         if self.journal:
             self.journal.put("privacy", self.account)

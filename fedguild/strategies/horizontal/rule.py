@@ -112,13 +112,6 @@ class RoundRule:
         direction = self._direction(ahead, spec)
         return None if direction is None else direction / (norm_of(direction) or 1)
 
-    def private_scoring(
-        self, state: TrainingState, mechanism: Mechanism, multiplier: float
-    ) -> Scoring:
-        typical_of = state.estimates if self.training.users_score_alike else None
-        released = state.private_scores.release(mechanism, multiplier, typical_of)
-        return with_gain(released, state.validation)
-
     def _apply(
         self, state: TrainingState, spec: SumSpec, total: Total, divisor: float, norm_limit: float
     ) -> TrainingState | str:
@@ -156,6 +149,14 @@ class RoundRule:
         if spec.thinning:
             direction = direction[spec.thinning.kept(len(direction))] * spec.thinning.stride
         return direction if np.isfinite(direction).all() else None
+
+
+def private_scoring(
+    state: TrainingState, mechanism: Mechanism, multiplier: float, users_score_alike: bool
+) -> Scoring:
+    typical_of = state.estimates if users_score_alike else None
+    released = state.private_scores.release(mechanism, multiplier, typical_of)
+    return with_gain(released, state.validation)
 
 
 def _ruined(before: TrainingState, after: TrainingState) -> bool:
