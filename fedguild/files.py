@@ -143,6 +143,13 @@ def nearest(word: str, known: Iterable[str]) -> str:
     return f"did you mean {close[0]!r}?" if close else f"choose from: {', '.join(choices)}"
 
 
+def refuse_home(folder: Path) -> None:
+    """Where a run's folder is wanted: a member's home is easily given in its place."""
+    if runs := sorted(folder.glob("runs/*/receipts"), key=lambda path: -path.stat().st_mtime):
+        latest = ", ".join(str(path.parent) for path in runs[:3])
+        raise InputError(f"{folder} is a member's home. Name one of its runs, such as {latest}")
+
+
 def _backslash_hint(text: str, error: Exception) -> str:
     place = re.search(r"at line (\d+)", str(error))
     line = text.split("\n")[int(place[1]) - 1 if place else -1]

@@ -159,12 +159,13 @@ def serve(
     ] = None,
 ) -> None:
     """Score ids online with a model that is split between members."""
-    from fedguild.ledger.prices import Price
+    from fedguild.ledger.prices import FREE, Price
     from fedguild.serving.local import open_parts
     from fedguild.serving.service import serving
 
     agreed, remote = Price.parse(price, token), named(partner, "--partner", run)
-    parts = open_parts(run, _rows(data, table, run, refresh), insist=insist)
+    rows, in_clear = _rows(data, table, run, refresh), not remote and agreed == FREE
+    parts = open_parts(run, rows, insist=insist, in_clear=in_clear)
     stopped = threading.Event()
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, lambda *_: stopped.set())

@@ -84,7 +84,8 @@ def predict_jointly(
     price: Price = FREE,
 ) -> pd.DataFrame:
     """`id` and the model's columns. Partners have rows in `data`, or services in `remote`."""
-    parts, remote = open_parts(run, data, insist=insist), remote or {}
+    remote, in_clear = remote or {}, not remote and price == FREE
+    parts = open_parts(run, data, insist=insist, in_clear=in_clear)
     own = find_combiner(parts)
     if own is None:
         name = next(iter(read_cards(run).values())).combiner
@@ -94,11 +95,11 @@ def predict_jointly(
     ids = list(own.partials.row_of)
     try:
         with naming_ids(own.as_written):
-            if remote or price != FREE:
+            if in_clear:
+                ids, columns = score_locally(own, parts, ids, options)
+            else:
                 meter, partners = HolderMeter(own, price), reach_partners(own, parts, remote, price)
                 ids, columns = asyncio.run(_score_remotely(own, partners, meter, ids, options))
-            else:
-                ids, columns = score_locally(own, parts, ids, options)
     except UnknownIdsError as problem:
         raise InputError(
             f"{problem}. To predict only the rest, add --skip-unmatched. To score such ids with "

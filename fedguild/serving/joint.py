@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from fedguild.crypto.randomness import Stream, digest
 from fedguild.data.tables import Table
 from fedguild.errors import PeerError
-from fedguild.models.parts import Columns
+from fedguild.models.parts import Columns, Part
 from fedguild.models.reasons import Explained
 from fedguild.runtime.link import Link
 from fedguild.serving.messages import MaskedResult
@@ -73,6 +73,14 @@ class JointPart(Protocol):
 
     async def meet(self, link: Link, holder: str, /) -> Scorer:
         """Start a session with the other members."""
+
+
+@runtime_checkable
+class KeyHolder(Protocol):
+    """A label holder's part, under whose key the partners' parts are encrypted."""
+
+    def unsealed(self, partner: Any, /) -> Part:
+        """For a machine that holds both, and so need not encrypt each row's result."""
 
 
 async def receive_masked(link: Link, sender: str, shape: tuple[int, ...], kind: DTypeLike) -> Array:

@@ -11,11 +11,11 @@ from fedguild.data.id_rules import normalise_id
 from fedguild.data.new_rows import check_new_rows
 from fedguild.data.tables import Table
 from fedguild.errors import InputError
-from fedguild.files import nearest
+from fedguild.files import nearest, refuse_home
 from fedguild.jobs.registry import load_task
 from fedguild.models.parts import ALONE_FOLDER, CARD_FILE, Columns, Part, PartCard, read_card
 from fedguild.models.reasons import Explained
-from fedguild.serving.joint import JointPart
+from fedguild.serving.joint import JointPart, KeyHolder
 from fedguild.serving.options import PLAIN, ScoringOptions, Unmatched
 from fedguild.serving.recorded import check_recorded
 from fedguild.serving.sources import Data, Source, source_of
@@ -166,18 +166,28 @@ def no_parts(run: Path) -> InputError:
 def read_cards(run: Path) -> dict[Path, PartCard]:
     """The parts that this machine holds, by folder."""
     if not (folders := part_folders(run)):
+        refuse_home(run)
         raise no_parts(run)
     return {folder: read_card(folder) for folder in folders}
 
 
 def open_parts(
-    run: Path, data: Mapping[str, Data], *, insist: bool = False
+    run: Path, data: Mapping[str, Data], *, insist: bool = False, in_clear: bool = False
 ) -> dict[str, LocalPart]:
-    """The part of each member that `data` gives rows for. See `check_new_rows` for `insist`."""
-    cards, parts = read_cards(run), {}
+    """The part of each member that `data` gives rows for. See `check_new_rows` for `insist`.
+
+    Parts that are opened `in_clear` are for `predict_locally` only, and not for a session.
+    """
+    cards, parts = read_cards(run), dict[str, LocalPart]()
     folders = {card.member: folder for folder, card in cards.items()}
-    for name, rows in data.items():
+    combiners = {card.combiner for card in cards.values()}
+    for name in sorted(data, key=lambda name: name not in combiners):
         if name not in folders:
+            if any(name in card.partners for card in cards.values()):
+                raise InputError(
+                    f"{run} holds no part for {name!r}. It serves its own, with its own rows: "
+                    f"give --partner {name}=HOST:PORT in place of its --data"
+                )
             raise InputError(f"{run} holds no part for {name!r}; {nearest(name, folders)}")
         folder = folders[name]
         card = cards[folder]
@@ -188,7 +198,9 @@ def open_parts(
         if load_part is None:
             raise InputError(f"{folder} is damaged: a {card.task} model has no parts")
         check_recorded(folder, name)
-        part, source = load_part(folder), source_of(rows, name)
+        part, source = load_part(folder), source_of(data[name], name)
+        if in_clear and (holder := find_combiner(parts)) and isinstance(holder.part, KeyHolder):
+            part = holder.part.unsealed(part)
         own_model = (
             load_part(folder / ALONE_FOLDER) if any(folder.glob(f"{ALONE_FOLDER}/*")) else None
         )

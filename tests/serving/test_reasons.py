@@ -11,6 +11,7 @@ from support_applicants import TASKS, assert_same, customers, score_of, train
 from support_serving import in_process
 from support_tables import write_job
 
+from fedguild.crypto import elgamal
 from fedguild.errors import InputError, ProtocolError
 from fedguild.jobs.runner import run_job
 from fedguild.models.reasons import Explained, Order
@@ -21,7 +22,8 @@ from fedguild.serving.local import open_parts
 from fedguild.serving.messages import MaskedResult
 from fedguild.serving.options import ScoringOptions
 from fedguild.serving.partner import PartnerService
-from fedguild.tasks.boost import reasons
+from fedguild.tasks.boost import reasons, scoring
+from fedguild.tasks.boost.splits import Split
 
 OWN = ["income", "debt", "home", "branch"]
 ALLOWED = {"allow": ["reasons"]}
@@ -97,6 +99,35 @@ def test_deeper_trees_average_an_order_and_its_reverse():
     )
     figures = blends.figures(10 * real.all(axis=1, keepdims=True) + real[:, [1]])
     assert figures.ravel().tolist() == [0, 10, 2, 10, 11]
+
+
+@pytest.mark.parametrize("explained", [["bank"], ["bank", "shop", "telco"]])
+def test_trees_one_by_one_give_the_figures_of_all_blends(lenders, explained, monkeypatch):
+    monkeypatch.setattr(scoring, "_LEAVES_AT_ONCE", 500)
+    parts = {
+        n: own.part for n, own in open_parts(lenders("boost").run, lenders("boost").new).items()
+    }
+    generator, members = np.random.default_rng(0), tuple(parts)
+    owners = generator.integers(scoring.NOBODY, len(members), (3, 15))
+    shape = scoring.ForestShape(members, owners, outputs=2, ring=40)
+    leaves = generator.integers(-999, 999, shape.of_leaves).view(np.uint64)
+    trees, sides = scoring.FullTrees(shape, leaves), {}
+    for name, part in parts.items():
+        tested = generator.integers(len(part.features.means), size=shape.nodes_of(name).sum())
+        splits = tuple(Split(column, generator.normal(), True) for column in tested)
+        parts[name] = replace(part, splits=splits)
+        sides[name] = generator.random((200, len(splits))) < 0.5
+    blends = reasons.Blends({name: len(parts[name].features.columns) for name in explained})
+    blended = {n: np.concatenate([*blends.sides(n, parts[n], own)]) for n, own in sides.items()}
+    expected = blends.figures(trees.walk(blended))
+    assert expected[:, 1:-1].any(axis=(0, 2)).sum() >= 2
+    assert (trees.figures(sides, parts, explained) == expected).all()
+
+
+def test_a_scorecard_with_every_file_at_hand_encrypts_no_row(lenders, monkeypatch):
+    lender = lenders("scorecard")
+    monkeypatch.delattr(elgamal, "sum_lookups")
+    assert lender.predict(explain_partners=True)["reason_1"].str.contains(":").any()
 
 
 @pytest.mark.parametrize("task", ["linear", "logistic"])

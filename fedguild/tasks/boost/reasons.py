@@ -64,13 +64,16 @@ class Blends:
         self._steps = np.array(steps, np.intp).reshape(-1, 4).T
         self._done, self._low, self._high = np.array(list(blends)).T[..., None]
 
-    def sides(self, member: str, own: OwnSplits, real: Array) -> Iterator[Array]:
-        """From a member's sides (rows, splits), those of all blends, some rows at a time."""
-        column = np.array([self._others])
+    def is_real(self, member: str, own: OwnSplits) -> Array:
+        """For each blend and each of a member's splits, whether it tests the real value."""
+        column = np.full(len(own.splits), self._others)
         if member in self._first_column:
             column = self._first_column[member] + columns_of(own.features, own.splits)
-        is_real = (column < self._done) | ((self._low <= column) & (column < self._high))
-        typical = sides_of(own.splits, typical_row(own.features))
+        return np.asarray((column < self._done) | ((self._low <= column) & (column < self._high)))
+
+    def sides(self, member: str, own: OwnSplits, real: Array) -> Iterator[Array]:
+        """From a member's sides (rows, splits), those of all blends, some rows at a time."""
+        is_real, typical = self.is_real(member, own), typical_sides(own)
         step = max(1, _BLENDS_AT_ONCE // len(is_real))
         for start in range(0, len(real), step):
             blended = np.where(is_real, real[start : start + step, None], typical)
@@ -85,6 +88,10 @@ class Blends:
         after, before, after_reversed, before_reversed = (sums[:, each] for each in self._steps)
         doubled = after - before + after_reversed - before_reversed
         return np.concatenate([sums[:, :1], doubled, sums[:, [self._real]]], axis=1)
+
+
+def typical_sides(own: OwnSplits) -> Array:
+    return sides_of(own.splits, typical_row(own.features))
 
 
 def typical_row(features: Features) -> Array:

@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import sparse
 
 from fedguild.data.labels import MAX_CLASSES
 from fedguild.data.tables import Table
@@ -26,7 +27,7 @@ from fedguild.runtime.link import Link
 from fedguild.serving.joint import ScoringRequest, receive_masked
 from fedguild.serving.messages import MaskedResult
 from fedguild.tasks.boost.readout import Readout
-from fedguild.tasks.boost.reasons import Blends, OwnSplits
+from fedguild.tasks.boost.reasons import Blends, OwnSplits, typical_sides
 from fedguild.wire import Array, tagged
 
 NOBODY = -1
@@ -71,6 +72,17 @@ class ForestShape:
                 placed[nodes] = own[start : start + step].T
             yield placed
 
+    def by_tree(self, sides: Mapping[str, Array]) -> Iterator[Array]:
+        """Members' sides (rows, own splits) as (rows, inner nodes), a tree at a time."""
+        rows, used = len(next(iter(sides.values()))), dict.fromkeys(sides, 0)
+        for owners in self.owners:
+            placed = np.zeros((rows, len(owners)), bool)
+            for member, own in sides.items():
+                nodes = np.flatnonzero(owners == self.members.index(member))
+                placed[:, nodes] = own[:, used[member] :][:, : len(nodes)]
+                used[member] += len(nodes)
+            yield placed
+
     def signed(self, words: Array) -> Array:
         return (words << np.uint64(64 - self.ring)).view(np.int64) >> 64 - self.ring
 
@@ -101,13 +113,31 @@ class FullTrees:
     def figures(
         self, sides: Mapping[str, Array], parts: Mapping[str, OwnSplits], explained: Iterable[str]
     ) -> Array:
-        """In the clear: from every member's sides, `Blends.figures` for these members' columns."""
-        blends = Blends({name: len(parts[name].features.columns) for name in explained})
-        pieces = [blends.sides(name, parts[name], own) for name, own in sides.items()]
-        sums = (
-            self.walk(dict(zip(sides, each, strict=True))) for each in zip(*pieces, strict=True)
-        )
-        return np.concatenate([blends.figures(each) for each in sums])
+        """In the clear: from every member's sides, `Blends.figures` for these members' columns.
+
+        One tree tells few blends and few rows apart, however many there are. It walks only those.
+        """
+        shape, widths = self.shape, {name: len(parts[name].features.columns) for name in explained}
+        blends, rows = Blends(widths), len(next(iter(sides.values())))
+        figures = np.zeros((1 + sum(widths.values()) + 1, rows, shape.outputs), np.int64)
+        for leaves, real, is_real, typical in zip(
+            shape.signed(self.leaves),
+            shape.by_tree(sides),
+            shape.by_tree({name: blends.is_real(name, parts[name]) for name in sides}),
+            shape.by_tree({name: typical_sides(parts[name]) for name in sides}),
+            strict=True,
+        ):
+            (real, of_row), (is_real, of_blend) = _distinct(real), _distinct(is_real)
+            weights = blends.figures(np.eye(len(is_real), dtype=np.int64)[of_blend])[0]
+            places = np.flatnonzero(weights.any(axis=1))
+            mixing, found = sparse.csr_array(weights[places]), []
+            for some in np.array_split(real, 1 + len(real) * len(is_real) // _LEAVES_AT_ONCE):
+                sums = leaves[_leaves_of_blends(some, is_real, typical[0])]
+                mixed = mixing @ sums.reshape(len(is_real), -1)
+                found.append(mixed.reshape(len(places), -1, shape.outputs))
+            for place, figure in zip(places, np.concatenate(found, axis=1), strict=True):
+                figures[place] += figure[of_row]
+        return figures.swapaxes(0, 1)
 
     async def fold(self, transfers: Transfers, sides: Array) -> Array:
         """On shares: from this party's XOR shares of the sides, its shares of those sums."""
@@ -232,6 +262,23 @@ class TreeScorer:
         else:
             packed = request.masks(partner).integers(size, np.uint8)
         return np.unpackbits(packed, axis=1, count=splits).view(bool)
+
+
+def _distinct(flags: Array) -> tuple[Array, Array]:
+    """The different rows of some flags, and which of them each row is."""
+    packed = np.packbits(flags, axis=1)
+    keys = packed.view(f"V{packed.shape[1]}")[:, 0]
+    _, first, which = np.unique(keys, return_index=True, return_inverse=True)
+    return flags[first], which
+
+
+def _leaves_of_blends(real: Array, is_real: Array, typical: Array) -> Array:
+    """In one tree, the leaf that each blend of each row reaches: (blends, rows)."""
+    rows, blends = np.arange(len(real)), np.arange(len(is_real))[:, None]
+    nodes = np.zeros((len(blends), len(rows)), np.int32)
+    for _ in range(len(typical).bit_length()):
+        nodes = 2 * nodes + 2 - np.where(is_real[blends, nodes], real[rows, nodes], typical[nodes])
+    return nodes - len(typical)
 
 
 async def _products(transfers: Transfers, words: Array, bits: Array, ring: int) -> list[Array]:

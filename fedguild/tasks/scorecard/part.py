@@ -4,8 +4,7 @@ In scoring, the label holder learns the partners' total of points for the row, a
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import reduce
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -42,7 +41,7 @@ class ScoreTerms:
 
 @tagged("ScorecardPart")
 class ScorecardPart:
-    """`tables` has the points of each bin id: integers at the label holder, else ciphertexts."""
+    """`tables` has the points of each bin id. A partner's are ciphertexts until `unsealed`."""
 
     binnings: tuple[Binning, ...]
     tables: tuple[Array, ...]
@@ -57,28 +56,32 @@ class ScorecardPart:
         """Bins need no means or spreads."""
         return Features(tuple(each.column for each in self.binnings), (), (), self.unused)
 
+    def unsealed(self, partner: "ScorecardPart") -> "ScorecardPart":
+        tables = tuple(self._decrypted(entries)[:, 0] for entries in partner.tables)
+        return replace(partner, tables=tables, public_key=b"")
+
     def partial(self, table: Table) -> Array:
         bins = np.array([each.bins(table) for each in self.binnings], np.intp)
         bins = bins.reshape(len(self.binnings), len(table))
-        if self.totals is None:
+        if self._is_sealed:
             return elgamal.sum_lookups(self.public_key, self.tables, bins.T)
-        points = np.full((len(table), 1), self.totals.base_points)
+        points = np.full((len(table), 1), self.totals.base_points if self.totals else 0)
         for entries, row_bins in zip(self.tables, bins, strict=True):
             points[:, 0] += entries[row_bins]
         return points
 
     def terms(self, table: Table) -> Array:
         """Each feature's points, as (rows, features, 1) or as a ciphertext for each."""
-        if self.totals is None:
+        if self._is_sealed:
             terms = np.empty((len(table), len(self.tables), elgamal.CIPHERTEXT_BYTES), np.uint8)
         else:
             terms = np.empty((len(table), len(self.tables), 1), np.int64)
         for feature, (binning, entries) in enumerate(zip(self.binnings, self.tables, strict=True)):
             bins = binning.bins(table)[:, None]
             terms[:, feature] = (
-                entries[bins]
-                if self.totals
-                else elgamal.sum_lookups(self.public_key, [entries], bins)
+                elgamal.sum_lookups(self.public_key, [entries], bins)
+                if self._is_sealed
+                else entries[bins]
             )
         return terms
 
@@ -101,15 +104,20 @@ class ScorecardPart:
         return SumScorer(holder, _EncryptedPoints(), columns, self.terms, explained)
 
     @property
+    def _is_sealed(self) -> bool:
+        return self.totals is None and bool(self.public_key)
+
+    @property
     def _totals(self) -> ScoreTerms:
         if self.totals is None:
             raise ValueError("only the label holder's part adds up a score")
         return self.totals
 
     def _points_of_all(self, partials: Mapping[str, Array]) -> Array:
-        own = partials[self._totals.member]
-        others = [rows for name, rows in partials.items() if name != self._totals.member]
-        return own + self._decrypted(reduce(elgamal.add, others)) if others else own
+        return np.asarray(sum(map(self._points, partials.values())))
+
+    def _points(self, values: Array) -> Array:
+        return self._decrypted(values) if values.dtype == np.uint8 else values
 
     def _decrypted(self, encrypted: Array) -> Array:
         """A number in place of each ciphertext."""
@@ -127,7 +135,7 @@ class ScorecardPart:
             self._columns(points),
             scores=points,
             base=np.array([self._totals.base_points]),
-            effects=np.concatenate([terms[0], *map(self._decrypted, terms[1:])], axis=1),
+            effects=np.concatenate([self._points(each) for each in terms], axis=1),
             order=Order.LOWERING,
         )
 
