@@ -57,12 +57,7 @@ class DelimitedFile:
     @staticmethod
     def of(path: Path, encoding: str, needs: Sequence[str]) -> "DelimitedFile":
         top = list(islice(_lines(path, encoding), HEADER_SEARCH_ROWS))
-        headers = {
-            mark: find_header([_split_loosely(line, mark) for line in top], needs)
-            for mark in SEPARATORS
-        }
-        separator = max(SEPARATORS, key=lambda mark: headers[mark][0])
-        start = headers[separator][1]
+        separator, start = _find_layout(top, needs)
         rows = _split(path, islice(_lines(path, encoding), start, None), start, separator)
         number, header = next((row for row in rows if any(map(str.strip, row[1]))), (0, []))
         if not header:
@@ -173,6 +168,20 @@ class DelimitedFile:
         empty = reduce(pc.and_, [pc.equal(cells, "") for cells in batch])
         repeats = reduce(pc.and_, map(pc.equal, batch, names))
         return [cells.filter(pc.invert(pc.or_(empty, repeats))) for cells in batch]
+
+
+def _find_layout(top: Sequence[str], needs: Sequence[str]) -> tuple[str, int]:
+    """The separator, and the header's place among the first lines."""
+    rows = {mark: [_split_loosely(line, mark) for line in top] for mark in SEPARATORS}
+    headers = {mark: find_header(each, needs) for mark, each in rows.items()}
+    if needs and not any(found for (found, _), _ in headers.values()):
+        # The error lists the header. Decimal commas must not make a row of numbers pass for it.
+        headers = {
+            mark: find_header([[c for c in row if not c[:1].isdigit()] for row in each], needs)
+            for mark, each in rows.items()
+        }
+    separator = max(SEPARATORS, key=lambda mark: headers[mark][0])
+    return separator, headers[separator][1]
 
 
 def _regular(cells: pa.Array) -> pa.Array:

@@ -8,24 +8,24 @@ from fedguild.data.data_set import DataSet
 from fedguild.data.text_files import check_size
 from fedguild.errors import InputError
 
-_PARQUET = (".parquet", ".pq")
+_PARQUET = (".parquet", ".pq", ".parquet.gzip")  # the last is from pandas' manual
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 
 
 def is_text_file(path: Path) -> bool:
-    return path.suffix.lower() not in (*_PARQUET, *_WORKBOOKS)
+    return not path.name.lower().endswith((*_PARQUET, *_WORKBOOKS))
 
 
 def read_cells(path: Path, needs: Sequence[str], data_set: DataSet, code_page: str | None) -> Cells:
     """Read the table whose header holds the names in `needs`."""
-    suffix = path.suffix.lower()
+    name = path.name.lower()
     try:
         check_size(path)
-        if suffix in _PARQUET:
+        if name.endswith(_PARQUET):
             from fedguild.data.parquet import read_parquet
 
             return read_parquet(path, needs)
-        if suffix in _WORKBOOKS:
+        if name.endswith(_WORKBOOKS):
             from fedguild.data.workbook import read_workbook
 
             return read_workbook(path, needs, data_set.sheet)

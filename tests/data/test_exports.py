@@ -31,6 +31,11 @@ def column(*cells, separator="\t"):
     return f"id{separator}x\n" + "".join(f"{i}{separator}{c}\n" for i, c in enumerate(cells))
 
 
+def test_a_wrong_id_is_told_the_header_although_decimal_commas_split_the_rows(read):
+    with pytest.raises(InputError, match=r"no column 'id'; choose from: debt, ref, score$"):
+        read("ref;score;debt\nK1;0,5;1,25\nK2;0,7;2,5\n")
+
+
 def days(*dates):
     return [pd.Timestamp(date, tz="UTC").timestamp() / 86_400 for date in dates]
 
@@ -182,6 +187,11 @@ def test_an_unnamed_first_column_can_be_the_id(read, tmp_path, name):
     for content, file in ((frame.to_csv(), "t.csv"), (None, "t.parquet"), (None, "t.xlsx")):
         table = read(content, file, id=name)
         assert table.ids(table.data_set.id) == ["a", "b"]
+
+
+def test_parquet_under_the_name_that_pandas_suggests(read, tmp_path):
+    pq.write_table(pa.table({"id": ["a"]}), tmp_path / "t.parquet.gzip", compression="gzip")
+    assert read(None, "t.parquet.gzip").ids("id") == ["a"]
 
 
 def test_parquet_types(read, tmp_path):
