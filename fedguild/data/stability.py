@@ -91,6 +91,9 @@ def column_shifts(folder: Path, table: Table) -> list[Shift]:
 
 def score_shifts(training: Table, new: Table) -> list[Shift]:
     """Between two files of predictions: of the points, the probabilities, or the amount."""
+    for table in (training, new):
+        if not table.has("prediction"):
+            raise InputError(f"{table.path} holds no predictions: write it with `fedguild predict`")
     probabilities = [name for name in training.names if name.startswith("probability_")]
     names = probabilities[-1:] if len(probabilities) == 2 else probabilities or ["prediction"]
     if "points" in training.names:

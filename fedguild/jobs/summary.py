@@ -52,6 +52,7 @@ class Summary:
     def load(run: Path) -> "Summary":
         path = run / SUMMARY_FILE
         if not path.is_file():
+            files.refuse_home(run)
             raise InputError(f"{run} holds no finished run: {SUMMARY_FILE} is missing")
         try:
             summary = msgspec.json.decode(path.read_bytes(), type=Summary)

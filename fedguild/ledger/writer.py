@@ -85,6 +85,7 @@ class LedgerWriter:
         """The ledger of an existing run, optionally through another URL of its chain."""
         self.folder = run_folder / LEDGER_FOLDER
         if not (self.folder / MANIFEST_FILE).is_file():
+            files.refuse_home(run_folder)
             raise InputError(f"{run_folder} is not a run folder with a ledger")
         manifest = files.load(self.folder / MANIFEST_FILE, LedgerManifest)
         self.terms, self.run, self.validation = manifest.terms, manifest.run, manifest.validation

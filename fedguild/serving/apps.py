@@ -147,6 +147,8 @@ def combiner_app(parts: LiveParts, member: str, predict: Predict) -> FastAPI:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"]))
         advice = 'Send {"ids": ["007"]}, or {"rows": [...]} with the fields of each'
+        if isinstance(error.body, bytes):  # as from `curl --data`, which declares a form
+            return JSONResponse({"detail": f"{advice}, as Content-Type: application/json"}, 422)
         return JSONResponse({"detail": f"{place}: {first['msg']}. {advice}"}, 422)
 
     return app

@@ -7,6 +7,10 @@ from support_browser import CUT_OFF, chromium
 from support_ledger import fedguild
 from support_regression import fit, held_out, two_members
 
+from fedguild.data.stability import score_shifts
+from fedguild.data.tables import read_table
+from fedguild.errors import InputError
+
 LONG = "<img src=x>" + "W" * 50
 MODELS = {"logistic": {}, "scorecard": {}, "boost": {"trees": 1, "depth": 2}}
 SHOWN = {
@@ -59,3 +63,5 @@ def test_stability_finds_the_column_and_the_score_that_moved(run, tmp_path):
     assert verdict.strip() == "large shift"
     moved = [member for (member, _), (index, *_) in found.items() if float(index) > 0]
     assert moved == ["(score)"]
+    with pytest.raises(InputError, match=r"old_bank\.csv holds no predictions"):
+        score_shifts(read_table(tmp_path / "old_bank.csv"), read_table(tmp_path / "new.csv"))

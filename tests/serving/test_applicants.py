@@ -2,6 +2,7 @@
 
 import asyncio
 import shutil
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from support_tables import write_job
 
 from fedguild.errors import InputError, ProtocolError
 from fedguild.jobs.runner import run_job
+from fedguild.ledger.places import Place
 from fedguild.runtime.link import Link
 from fedguild.serving import versions
 from fedguild.serving.batch import predict_with_run
@@ -126,6 +128,23 @@ def test_the_operators_folder_says_where_the_parts_are(lenders, tmp_path):
     shutil.copy(lenders("logistic").run / "summary.json", tmp_path)
     with pytest.raises(InputError, match="each member's part is in its own HOME/runs/RUN"):
         predict_with_run(tmp_path, {})
+
+
+def test_a_deployed_member_is_told_which_folder_and_option_to_give(lenders, tmp_path):
+    lender = lenders("logistic")
+    run = shutil.copytree(lender.run / "members/bank", tmp_path / "runs/0x12")
+    for command in (partial(predict_with_run, data={}), partial(open_parts, data={}), Place.find):
+        with pytest.raises(InputError, match=f"is a member's home. .* such as {run}$"):
+            command(tmp_path)
+    with pytest.raises(InputError, match="give --partner shop=HOST:PORT in place of its --data"):
+        predict_with_run(run, lender.new)
+
+
+def test_json_that_is_sent_as_a_form_is_told_its_type(client):
+    form = {"Content-Type": "application/x-www-form-urlencoded"}
+    answer = client.post("/score", content='{"ids": ["c1-003"]}', headers=form)
+    assert answer.status_code == 422
+    assert answer.json()["detail"].endswith("as Content-Type: application/json")
 
 
 def test_an_additive_model_answers_any_values(client):
