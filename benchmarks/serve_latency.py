@@ -23,6 +23,7 @@ import tomli_w
 
 from fedguild.jobs.runner import run_job
 
+PROGRAM = Path(sysconfig.get_path("scripts"), "fedguild")
 MEMBERS = ("bank", "shop", "telco")
 TRAINING_ROWS, SERVED_ROWS, COLUMNS = 1000, 100_000, 5
 # By the number of ids in each, and whether with reasons.
@@ -45,8 +46,7 @@ def train(folder: Path, task: str, model: dict[str, object]) -> None:
 
 
 def command(verb: str, name: str, *options: str) -> list[Path | str]:
-    program = Path(sysconfig.get_path("scripts"), "fedguild")
-    return [program, verb, f"run/members/{name}", f"--data={name}={name}_all.csv", *options]
+    return [PROGRAM, verb, f"run/members/{name}", f"--data={name}={name}_all.csv", *options]
 
 
 @contextmanager
@@ -105,12 +105,23 @@ def time_batch(folder: Path) -> None:
     print(f"a batch of {SERVED_ROWS:,} rows: {sum(os.times()[2:4]) - before:.0f} CPU seconds")
 
 
+def time_local_batch(folder: Path, *options: str) -> None:
+    data = [f"--data={name}={name}_all.csv" for name in MEMBERS]
+    before = sum(os.times()[2:4])
+    predict = [PROGRAM, "predict", "run", *data, "--out=predictions.csv", *options]
+    subprocess.run(predict, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+    seconds = sum(os.times()[2:4]) - before
+    print(f"{' '.join(['the same with every file at hand', *options])}: {seconds:.1f} CPU seconds")
+
+
 def main(task: str = "boost", *options: str) -> None:
     model: dict[str, object] = {"trees": 50, "depth": 4, "patience": 0} if task == "boost" else {}
     with tempfile.TemporaryDirectory() as folder:
         train(Path(folder), task, model | dict(option.split("=") for option in options))
         time_online(Path(folder))
         time_batch(Path(folder))
+        time_local_batch(Path(folder))
+        time_local_batch(Path(folder), "--explain")
 
 
 if __name__ == "__main__":
