@@ -117,9 +117,9 @@ def test_trees_one_by_one_give_the_figures_of_all_blends(lenders, explained, mon
         splits = tuple(Split(column, generator.normal(), True) for column in tested)
         parts[name] = replace(part, splits=splits)
         sides[name] = generator.random((200, len(splits))) < 0.5
-    blends = reasons.Blends({name: len(parts[name].features.columns) for name in explained})
-    blended = {n: np.concatenate([*blends.sides(n, parts[n], own)]) for n, own in sides.items()}
-    expected = blends.figures(trees.walk(blended))
+    monkeypatch.setattr(scoring, "_FEW_BLENDS", 10**9)
+    expected = trees.figures(sides, parts, explained)
+    monkeypatch.setattr(scoring, "_FEW_BLENDS", 0)
     assert expected[:, 1:-1].any(axis=(0, 2)).sum() >= 2
     assert (trees.figures(sides, parts, explained) == expected).all()
 

@@ -60,13 +60,16 @@ class Blends:
                 forward = place(column + 1), place(column)
                 steps.append([*forward, place(start, column, end), place(start, column + 1, end)])
             start = end
-        self._others, self._real = start, place(start + 1)
+        self.columns, self._real = start, place(start + 1)
         self._steps = np.array(steps, np.intp).reshape(-1, 4).T
         self._done, self._low, self._high = np.array(list(blends)).T[..., None]
 
+    def __len__(self) -> int:
+        return len(self._done)
+
     def is_real(self, member: str, own: OwnSplits) -> Array:
         """For each blend and each of a member's splits, whether it tests the real value."""
-        column = np.full(len(own.splits), self._others)
+        column = np.full(len(own.splits), self.columns)
         if member in self._first_column:
             column = self._first_column[member] + columns_of(own.features, own.splits)
         return np.asarray((column < self._done) | ((self._low <= column) & (column < self._high)))

@@ -33,6 +33,7 @@ from fedguild.wire import Array, tagged
 NOBODY = -1
 
 _LEAVES_AT_ONCE = 2**19
+_FEW_BLENDS = 2**13  # as in an online request; so many are quickest in all trees at once
 _TRANSFERS_IN_STOCK = 2**15
 
 
@@ -113,13 +114,19 @@ class FullTrees:
     def figures(
         self, sides: Mapping[str, Array], parts: Mapping[str, OwnSplits], explained: Iterable[str]
     ) -> Array:
-        """In the clear: from every member's sides, `Blends.figures` for these members' columns.
+        """In the clear: from every member's sides, `Blends.figures` for these members' columns."""
+        blends = Blends({name: len(parts[name].features.columns) for name in explained})
+        if len(next(iter(sides.values()))) * len(blends) > _FEW_BLENDS:
+            return self._figures_by_tree(blends, sides, parts)
+        blended = {n: np.concatenate([*blends.sides(n, parts[n], own)]) for n, own in sides.items()}
+        return blends.figures(self.walk(blended))
 
-        One tree tells few blends and few rows apart, however many there are. It walks only those.
-        """
-        shape, widths = self.shape, {name: len(parts[name].features.columns) for name in explained}
-        blends, rows = Blends(widths), len(next(iter(sides.values())))
-        figures = np.zeros((1 + sum(widths.values()) + 1, rows, shape.outputs), np.int64)
+    def _figures_by_tree(
+        self, blends: Blends, sides: Mapping[str, Array], parts: Mapping[str, OwnSplits]
+    ) -> Array:
+        """One tree tells few blends and few rows apart, however many there are."""
+        shape, rows = self.shape, len(next(iter(sides.values())))
+        figures = np.zeros((1 + blends.columns + 1, rows, shape.outputs), np.int64)
         for leaves, real, is_real, typical in zip(
             shape.signed(self.leaves),
             shape.by_tree(sides),
