@@ -120,7 +120,8 @@ def test_a_private_keyboard_job_passes_the_audit(guild, tmp_path):
 )
 def test_every_task_runs_on_a_superlink(guild, tmp_path, monkeypatch, task, changes):
     job = example(task, tmp_path, monkeypatch, **changes)
-    guild.assign(job, allow=("scores", "no-privacy", "small-batches"), smallest_cohort=2)
+    allow = ("scores", "no-privacy", "small-batches", "few-shared-rows")
+    guild.assign(job, allow=allow, smallest_cohort=2)
     summary = guild.run(job, tmp_path / "run")
     assert summary.metrics or summary.matched_rows
     assert len(summary.trials) == 2 * (task == "boost")

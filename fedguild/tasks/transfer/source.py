@@ -33,6 +33,7 @@ from fedguild.tasks.transfer.validation import FEW_ROWS, Yardstick, pooled, qual
 from fedguild.wire import Array
 
 SHARED_LABELS_LEAK = "shared-labels"
+FEW_ROWS_LEAK = "few-shared-rows"
 LABEL_METRICS_FILE = "label_metrics.json"
 
 Metrics = dict[str, float]
@@ -47,6 +48,13 @@ async def source_role(
     teacher = Teacher(own, context.label or "", options.label_kind, encoder)
     shared = {target: await share_with(link, context, target, own) for target in link.others}
 
+    for target, rows in shared.items():
+        if len(rows.positions[rows.train]) < FEW_ROWS:
+            context.require(
+                FEW_ROWS_LEAK,
+                f"With fewer than {FEW_ROWS} shared training rows, {target} can work out much or "
+                f"all of what {link.name}'s model predicts for each shared row.",
+            )
     with_any = np.unique(np.concatenate([rows.positions for rows in shared.values()]))
     if teacher.needs_shared_labels(with_any):
         context.require(

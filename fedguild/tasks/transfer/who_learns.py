@@ -15,6 +15,7 @@ def who_learns(job: Job[TransferOptions]) -> list[Learned]:
         Learned(source, "The metrics on its labels"),
         Learned(target, "The ids that it shares with the source, and the class names"),
         Learned(target, "Sums of the source's predictions for the shared rows: up to 96 a class"),
+        Learned(target, 'Each of those predictions; only if "few-shared-rows" is allowed'),
         Learned(target, 'A hint of which labels are wrong; only if "shared-labels" is allowed'),
         *(
             Learned(", ".join(users), f"Its own {file}, which it loads", f"encoder:{file}", users)

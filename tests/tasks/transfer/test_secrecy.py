@@ -90,6 +90,13 @@ def test_solving_the_sums_shows_no_wrong_label(views):
     assert found[False] > 0.99
 
 
+def test_the_summary_says_that_few_rows_give_each_prediction_away(views):
+    lesson = views[False]["lessons"][-1]  # whose teacher predicts the labels, which are known here
+    found = solved_for(lesson)
+    assert np.corrcoef(found, MISLABELLED["y"][SHARED])[0, 1] > 0.99
+    assert any("fewer than 384 shared training rows" in note for note in views[True]["summary"][2])
+
+
 @pytest.mark.parametrize(
     "labels",
     [SOURCE["y"], SOURCE["y"].astype("Int64").mask(SHARED), SOURCE["y"].mask(WRONG, 7)],

@@ -15,15 +15,17 @@ from fedguild.runtime.policy import Policy
 from fedguild.serving.batch import predict_jointly
 from fedguild.strategies.plugin import Ledger
 from fedguild.tasks.transfer import encoder as transfer_encoder
+from fedguild.tasks.transfer import source as source_role
 from fedguild.tasks.transfer.app import TransferMember, transfer_app
 from fedguild.tasks.transfer.member import named_encoder
 from fedguild.tasks.transfer.messages import TransferOptions
 from fedguild.tasks.transfer.strategy import FederatedTransfer
 
 SOURCE, TARGET, LABELS = two_views(rows=500, shared=30)
+FEW = ("few-shared-rows",)
 
 
-def grid(folder, encoder=None, allow=(), homes=(), source=SOURCE):
+def grid(folder, encoder=None, allow=FEW, homes=(), source=SOURCE):
     data = write_tables(folder, {"bank": source, "shop": TARGET})
     members = [
         TransferMember("bank", data["bank"], folder / "run", label="y", allow=allow),
@@ -37,7 +39,7 @@ def test_a_users_encoder_is_trained_and_the_run_is_on_the_ledger(tmp_path, monke
     monkeypatch.setattr(transfer_encoder, "_FEWEST_STEPS", 150)
     keras.utils.set_random_seed(0)
     encoder = keras.Sequential([keras.layers.Dense(64, "relu"), keras.layers.Dense(64, "relu")])
-    homes = simulate_homes(tmp_path / "homes", [Policy("bank"), Policy("shop")])
+    homes = simulate_homes(tmp_path / "homes", [Policy("bank", allow=FEW), Policy("shop")])
     strategy = FederatedTransfer("bank", ledger=Ledger(tmp_path / "run"))
     result = strategy.start(grid(tmp_path, encoder, homes=homes))
     assert result.evaluate_metrics_clientapp[1]["matched_rows"] == 30
@@ -48,13 +50,33 @@ def test_a_users_encoder_is_trained_and_the_run_is_on_the_ledger(tmp_path, monke
         FederatedTransfer("bank").start(grid(tmp_path))
 
 
+def test_a_source_must_allow_few_shared_rows_and_needs_nothing_for_many(tmp_path, monkeypatch):
+    sent = []
+
+    def send(link, to, message, send=Link.send):
+        sent.append(type(message))
+        send(link, to, message)
+
+    monkeypatch.setattr(transfer_encoder, "_FEWEST_STEPS", 1)
+    monkeypatch.setattr(Link, "send", send)
+    monkeypatch.setattr(source_role, "FEW_ROWS", 31)
+    with pytest.raises(FedguildError, match=r"bank: .*few-shared-rows"):
+        FederatedTransfer("bank", holdout=False).start(grid(tmp_path, allow=()))
+    assert MaskedProduct not in sent
+    monkeypatch.setattr(source_role, "FEW_ROWS", 30)
+    with pytest.raises(FedguildError, match="shared-labels"):  # which is checked next
+        FederatedTransfer("bank", holdout=False).start(
+            grid(tmp_path, allow=(), source=SOURCE[-30:])
+        )
+
+
 def test_a_source_with_no_rows_of_its_own_must_allow_the_use_of_shared_labels(
     tmp_path, monkeypatch
 ):
     monkeypatch.setattr(transfer_encoder, "_FEWEST_STEPS", 1)
     with pytest.raises(FedguildError, match=r"bank: .*shared-labels"):
         FederatedTransfer("bank").start(grid(tmp_path, source=SOURCE[-30:]))
-    allowing = grid(tmp_path, source=SOURCE[-30:], allow=("shared-labels",))
+    allowing = grid(tmp_path, source=SOURCE[-30:], allow=(*FEW, "shared-labels"))
     result = FederatedTransfer("bank", holdout=False).start(allowing)
     assert result.evaluate_metrics_clientapp[1]["matched_rows"] == 30
 
@@ -63,7 +85,9 @@ def test_the_strategy_teaches_as_many_targets_as_it_is_told(tmp_path, monkeypatc
     monkeypatch.setattr(transfer_encoder, "_FEWEST_STEPS", 1)
     tables = {"bank": SOURCE, "shop": TARGET, "airline": TARGET[10:]}
     members = [
-        TransferMember(name, path, tmp_path / "run", label="y" if name == "bank" else None)
+        TransferMember(
+            name, path, tmp_path / "run", label="y" if name == "bank" else None, allow=FEW
+        )
         for name, path in write_tables(tmp_path, tables).items()
     ]
     app = transfer_app(lambda context: members[context.node_config["partition-id"]])
