@@ -102,3 +102,35 @@ def install(
     installed = install_app(folder, source, node_config)
     typer.echo(printable(f"Installed {', '.join(map(str, installed.paths))}"), err=True)
     print(installed.id)
+
+
+@app.command()
+def revoke(
+    home: HomeFolder,
+    devices: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[DEVICE]...", help="The name of its folder, or its key."),
+    ] = None,
+    lists: Annotated[
+        list[Path] | None, typer.Option("--list", help="Another member's list; may be repeated.")
+    ] = None,
+) -> None:
+    """As a member: revoke your devices' certificates, or take in another member's list."""
+    from fedguild.runtime.device_home import revoke_devices
+    from fedguild.runtime.home import Home
+    from fedguild.runtime.revocations import held_lists, import_list, list_file
+
+    member = Home(home)
+    name = member.policy.name
+    for path in lists or ():
+        import_list(member, path)
+    if devices:
+        for device, key in zip(devices, revoke_devices(member, devices), strict=True):
+            print(printable(f"{device}: revoked, with the key {key[:16]}..."))
+    held = held_lists(member)
+    for listed in held:
+        print(f"{listed.member} has revoked {len(listed.keys):,} device(s)")
+    if devices:
+        print(f"Send {list_file(member, name)} to every member, to take in with --list.")
+    elif not held:
+        print("No device is revoked.")

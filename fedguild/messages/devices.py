@@ -1,5 +1,6 @@
 """Messages of one sum over devices, in their order."""
 
+import re
 from dataclasses import dataclass
 from datetime import date
 
@@ -15,6 +16,8 @@ from fedguild.wire import tagged
 
 # The fewest devices that a sum holds beside those of its largest member, unless policies differ.
 FEWEST_DEVICES = 10
+MOST_REVOKED = 100_000
+DEVICE_KEY = re.compile("[0-9a-f]{64}")
 # A device sends once, so no scale can be tried out first. Two limbs span 7e-12 to 1e11.
 UPDATE_UNITS = fixed_point.wide_units(MAX_BITS, MAX_MEMBERS, range_bits=37)
 
@@ -39,6 +42,30 @@ class DeviceCertificate:
     @property
     def statement(self) -> tuple[object, ...]:
         return "device", self.member, self.key, self.until
+
+
+@tagged("RevocationList")
+class RevocationList:
+    """A member's word that these keys are no longer its devices, whatever it has certified."""
+
+    member: str
+    keys: tuple[str, ...]
+    signature: bytes
+
+    def __post_init__(self) -> None:
+        if len(self.keys) > MOST_REVOKED or not all(map(DEVICE_KEY.fullmatch, self.keys)):
+            raise ValueError(f"a revocation list holds up to {MOST_REVOKED:,} keys in hex")
+
+    @property
+    def statement(self) -> tuple[object, ...]:
+        return "revoked devices", self.member, self.keys
+
+
+@tagged("Revocations")
+class Revocations:
+    """The lists that a member holds, with its card; and all members' lists, with a DeviceList."""
+
+    lists: tuple[RevocationList, ...]
 
 
 @tagged("IsDevice")

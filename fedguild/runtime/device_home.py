@@ -1,5 +1,7 @@
-"""A device's folder, and how a member enrols one."""
+"""A device's folder, and how a member enrols and revokes one."""
 
+import csv
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
@@ -11,13 +13,15 @@ from flwr.app import UserConfig
 from fedguild import files
 from fedguild.crypto.identity import Identity
 from fedguild.errors import InputError
-from fedguild.messages.devices import FEWEST_DEVICES, DeviceCertificate
+from fedguild.messages.devices import DEVICE_KEY, FEWEST_DEVICES, DeviceCertificate
 from fedguild.privacy.settings import Budget
 from fedguild.runtime.device_lists import today
 from fedguild.runtime.home import NODE_CONFIG_KEY, POLICY_FILE, Home
 from fedguild.runtime.policy import NO_PRIVACY, SMALLEST_SAFE_COHORT, Policy, Roster
+from fedguild.runtime.revocations import held_lists, revoke_keys, revoked_by
 
 DEVICE_FILE = "device.toml"
+REGISTER_FILE = "devices.csv"
 CERTIFICATE_DAYS = 365
 _MOST_DAYS = 3650
 
@@ -104,10 +108,45 @@ def enrol_devices(
     member, paths = Home(Path(home)), [Path(folder).resolve() for folder in folders]
     if member.roster[member.policy.name].key != member.identity.public.verify_key.hex():
         raise InputError(f"the roster in {home} has another key for {member.policy.name}")
-    for path, enrolment in [(path, _enrolment(member, path, times, days)) for path in paths]:
+    enrolments = {path: _enrolment(member, path, times, days) for path in paths}
+    revoked = revoked_by(held_lists(member))
+    for path, enrolment in enrolments.items():
+        if (member.policy.name, enrolment.certificate.key) in revoked:
+            raise InputError(f"{path} is revoked. Enrol its device in a new folder")
+    # First, so that no certificate exists that the member could not revoke by its folder's name.
+    with (member.path / REGISTER_FILE).open("a", encoding="utf-8", newline="") as register:
+        csv.writer(register).writerows(
+            (path.name, each.certificate.key, each.certificate.until)
+            for path, each in enrolments.items()
+        )
+    for path, enrolment in enrolments.items():
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
         files.write_toml(path / DEVICE_FILE, enrolment, secret=True)
     return [{NODE_CONFIG_KEY: str(path)} for path in paths]
+
+
+def revoke_devices(home: Home, devices: Sequence[str]) -> list[str]:
+    """Add devices to the member's revocation list, by folder name or key. Returns their keys."""
+    path, keys_of = home.path / REGISTER_FILE, defaultdict[str, set[str]](set)
+    if path.exists():
+        with path.open(encoding="utf-8", errors="replace", newline="") as register:
+            for row in csv.reader(register):
+                keys_of["".join(row[:1])].update(filter(DEVICE_KEY.fullmatch, row[1:2]))
+    keys: list[str] = []
+    for device in devices:
+        is_key = DEVICE_KEY.fullmatch(device.lower()) and not keys_of[device]
+        found = {device.lower()} if is_key else keys_of[Path(device).name]
+        if not found:
+            raise InputError(
+                f"{path} lists no device {device!r}: give its folder's name or its key"
+            )
+        if len(found) > 1:
+            raise InputError(
+                f"{len(found)} devices were enrolled as {device!r}: give one's key, from {path}"
+            )
+        keys += found
+    revoke_keys(home, keys)
+    return keys
 
 
 def simulate_devices(

@@ -11,6 +11,7 @@ from fedguild.ledger.device_tallies import DeviceTally
 from fedguild.messages.devices import DeviceList, DevicePlan, DeviceStatement
 from fedguild.messages.sums import SumSpec
 from fedguild.runtime.policy import Policy, Roster, majority_of
+from fedguild.runtime.revocations import Revoked
 
 
 def today() -> date:
@@ -51,6 +52,12 @@ def check_statement(
     most = plan.budget.epsilon if plan.budget else 0.0
     if (epsilon is None) != (plan.budget is None) or not 0 <= (epsilon or 0.0) <= most:
         raise RefusalError("a device states an epsilon that the run does not allow")
+
+
+def check_not_revoked(statement: DeviceStatement, revoked: Revoked) -> None:
+    certificate = statement.certificate
+    if (certificate.member, certificate.key) in revoked:
+        raise RefusalError(f"a device's certificate is revoked by {certificate.member!r}")
 
 
 def check_list(survivors: DeviceList, roster: Roster, day: date) -> None:

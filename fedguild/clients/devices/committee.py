@@ -14,11 +14,13 @@ from fedguild.crypto.sums.committee import committee_share
 from fedguild.errors import RefusalError
 from fedguild.ledger import entries
 from fedguild.ledger.device_tallies import DEVICES, check_round
-from fedguild.messages.devices import CommitteeShare, DeviceEvidence, DeviceList
+from fedguild.messages.devices import CommitteeShare, DeviceEvidence, DeviceList, Revocations
+from fedguild.messages.session import Hello
 from fedguild.messages.settlement import Settle, Signature
 from fedguild.privacy.mechanism import EXTRA_VALUES
 from fedguild.privacy.noise import discrete_gaussian
-from fedguild.runtime.device_lists import check_list, check_plan, tally_of, today
+from fedguild.runtime.device_lists import check_list, check_not_revoked, check_plan, tally_of, today
+from fedguild.runtime.revocations import Revoked, held_lists, is_genuine, keep_list, revoked_by
 from fedguild.wire import Array, tagged
 
 
@@ -42,11 +44,29 @@ def _open_sum(node: Node, survivors: DeviceList) -> CommitteeShare:
         raise RefusalError("refuses a sum of another run, or under another budget")
     check_plan(plan, survivors.spec, node.policy, home.roster)
     check_list(survivors, home.roster, today())
+    revoked = _revoked(node)
+    for statement in survivors.statements:
+        check_not_revoked(statement, revoked)
     terms = survivors.terms
     senders = ((each.mask_key, each.label(terms)) for each in survivors.statements)
     share = committee_share(session.identity, senders, survivors.sent.layout, _noise(survivors))
     tally = tally_of(survivors, home.roster)
     return CommitteeShare(share, entries.sign(load_account(home.path).key, tally.digest))
+
+
+def _show_revocations(node: Node, _hello: Hello) -> Revocations | None:
+    """So that the server leaves those devices out, and passes the lists on to the other members."""
+    lists = held_lists(node.home) if node.home else ()
+    return Revocations(lists) if lists else None
+
+
+def _revoked(node: Node) -> Revoked:
+    """It keeps the lists that it is passed, for rounds in which their members are away."""
+    home, passed = node.at_home, node.received.find(Revocations)
+    lists = [each for each in (passed.lists if passed else ()) if is_genuine(each, home.roster)]
+    for listed in lists:
+        keep_list(home, listed)
+    return revoked_by([*lists, *held_lists(home)])
 
 
 def _noise(survivors: DeviceList) -> Array:
@@ -84,4 +104,4 @@ def _sign_device_round(node: Node, settle: Settle, evidence: DeviceEvidence | No
     return sign(node, settle, on_devices=True)
 
 
-COMMITTEE_STEPS: Steps = {Settle: _sign_round, DeviceList: _open_sum}
+COMMITTEE_STEPS: Steps = {Hello: _show_revocations, Settle: _sign_round, DeviceList: _open_sum}

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import timedelta
+from functools import cached_property
 from logging import INFO
 
 from flwr.common import log
@@ -24,6 +25,7 @@ from fedguild.messages.devices import (
     DeviceList,
     DevicePlan,
     DeviceReport,
+    Revocations,
     SitsOut,
     report_terms,
 )
@@ -31,9 +33,16 @@ from fedguild.messages.session import MAX_MEMBERS
 from fedguild.messages.sums import SumSpec
 from fedguild.privacy.settings import Budget
 from fedguild.runtime.channel import Channel, named
-from fedguild.runtime.device_lists import beside_the_largest, check_statement, tally_of, today
+from fedguild.runtime.device_lists import (
+    beside_the_largest,
+    check_not_revoked,
+    check_statement,
+    tally_of,
+    today,
+)
 from fedguild.runtime.display import printable
 from fedguild.runtime.message_parts import MessageParts
+from fedguild.runtime.revocations import Revoked, revoked_by
 from fedguild.strategies.devices.committee import convene
 from fedguild.strategies.devices.options import Devices
 from fedguild.strategies.horizontal.cohorts import (
@@ -54,10 +63,15 @@ class _Collection:
     plan: DevicePlan
     spec: SumSpec
     request: Request
+    revocations: Revocations
     asked: set[int] = field(default_factory=set)
     reports: dict[int, DeviceReport] = field(default_factory=dict)
     missing: Counter[str] = field(default_factory=Counter)
     round_is_spent: bool = False
+
+    @cached_property
+    def revoked(self) -> Revoked:
+        return revoked_by(self.revocations.lists)
 
     @property
     def alike(self) -> dict[int, DeviceReport]:
@@ -108,13 +122,13 @@ class DeviceSum(SecureSum):
         """The survivors are named by their nodes. It raises TooFewMembersError without a sum."""
         channel, devices = self.channel, self.devices
         check_cohort_size(len(request.originals))
-        committee = convene(channel, self.smallest)
+        committee, revocations = convene(channel, self.smallest)
         plan = DevicePlan(
             channel.run, self.budget, channel.terms, committee, devices.fewest, devices.times
         )
         # As devices will read and sign them: an epsilon of 8 arrives as 8.0.
         plan, spec = wire.decode(wire.encode((plan, spec)), tuple[DevicePlan, SumSpec])
-        collection = _Collection(plan, spec, request)
+        collection = _Collection(plan, spec, request, revocations)
         self._collect(collection)
         try:
             return self._open(collection, before_opening)
@@ -175,6 +189,7 @@ class DeviceSum(SecureSum):
         layout, terms = report.sent.layout, report_terms(plan, collection.spec, report.sent)
         # The committee checks a little later, perhaps after midnight.
         check_statement(report.statement, plan, terms, self.channel.roster, today() + timedelta(1))
+        check_not_revoked(report.statement, collection.revoked)
         self.channel.identity.shared_key(report.statement.mask_key, "is it a valid key")
         if layout.bits != collection.spec.bits:
             raise ProtocolError("a device sent values of another width")
@@ -205,7 +220,7 @@ class DeviceSum(SecureSum):
         survivors = DeviceList(plan, collection.spec, sent, statements)
         tally = tally_of(survivors, self.channel.roster)
         before_opening(tally)
-        shares = self._committee_shares(survivors, tally)
+        shares = self._committee_shares(survivors, tally, collection.revocations)
         if tally.round:
             signed = SignedTally(tally, {name: share.signature for name, share in shares.items()})
             self.evidence = DeviceEvidence(survivors, signed)
@@ -216,11 +231,12 @@ class DeviceSum(SecureSum):
         return Opened(add_shares(data, sent.layout), tuple(names), sent.metrics)
 
     def _committee_shares(
-        self, survivors: DeviceList, tally: DeviceTally
+        self, survivors: DeviceList, tally: DeviceTally, revocations: Revocations
     ) -> dict[str, CommitteeShare]:
         channel, layout = self.channel, survivors.sent.layout
         accounts = {card.name: card.account.lower() for card in survivors.plan.committee}
-        replies = channel.exchange(dict.fromkeys(accounts, MessageParts(survivors)))
+        request = MessageParts(survivors, revocations if revocations.lists else None)
+        replies = channel.exchange(dict.fromkeys(accounts, request))
         shares, missing = channel.collect(replies, CommitteeShare)
         for name, share in shares.items():
             try:
