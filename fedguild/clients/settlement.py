@@ -11,7 +11,7 @@ from pathlib import Path
 
 from fedguild import files, wire
 from fedguild.clients import witness
-from fedguild.clients.horizontal.budget import private_score, spent_in_run
+from fedguild.clients.horizontal.budget import fix_products_before, private_score, spent_in_run
 from fedguild.clients.node import Node, Steps, logger
 from fedguild.crypto.randomness import digest
 from fedguild.errors import RefusalError
@@ -104,7 +104,9 @@ def sign_vouched_round(node: Node, settle: Settle, derived: tuple[str, ...] = ()
         raise RefusalError("refuses to sign: its own voucher is left out")
     elif any(abs(s) > vouched.limits.get(name, math.inf) for name, s in supported.scores.items()):
         raise RefusalError("refuses to sign: a score is more than a capped update can earn")
-    return sign(node, settle, derived)
+    signature = sign(node, settle, derived)
+    fix_products_before(node, proposal.index)
+    return signature
 
 
 def was_rolled_back(node: Node, index: int) -> bool:

@@ -2,14 +2,17 @@
 
 import shutil
 from dataclasses import replace
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from support_apps import MeddlingGrid
 from support_cheats import coordinator_alters, small_adds
 from support_jobs import TARGET, around, register, write_job
 
 from fedguild import files
-from fedguild.clients.horizontal.budget import SpendingByRun
+from fedguild.clients.horizontal.budget import SpendingByRun, keep_products
+from fedguild.errors import RefusalError
 from fedguild.jobs.runner import run_job
 from fedguild.ledger import scores
 from fedguild.ledger.audit import audit_run
@@ -92,6 +95,17 @@ def test_a_crash_at_any_step_ends_unspoiled_with_the_scores_that_were_out(crashe
         assert not (run / "state" / "last-round.msgpack").exists()
         (spent,) = files.load(run / "members" / "mid" / SPENDING_FILE, SpendingByRun).runs.values()
         assert spent.epsilon(1e-5) <= summary.privacy.epsilon + 1e-9, run.name
+
+
+def test_a_settled_round_is_not_scored_again(crashes, tmp_path):
+    run = copy_of(crashes[1][-1][0], tmp_path)
+    folder = run / "members" / "mid"
+    (run_id,) = files.load(folder / SPENDING_FILE, SpendingByRun).runs
+    node = SimpleNamespace(folder=folder, session=SimpleNamespace(run=bytes.fromhex(run_id)))
+    kept = (folder / "products" / "1.msgpack").read_bytes()
+    with pytest.raises(RefusalError, match="round 1, which is settled"):
+        keep_products(node, 1, 400, np.arange(400), np.full(400, -1.0))
+    assert (folder / "products" / "1.msgpack").read_bytes() == kept
 
 
 def test_a_resumed_ending_verifies(crashes, tmp_path):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 from filelock import FileLock
@@ -45,6 +46,11 @@ class UserProducts:
     products: Array
 
 
+@tagged("SignedProducts")
+class _Signed:
+    round: int
+
+
 @tagged("ReleasedScore")
 class _ReleasedScore:
     claim: bytes
@@ -79,8 +85,23 @@ def spent_in_run(node: Node, without_round: int | None = None) -> Spending:
 def keep_products(node: Node, round: int, population: int, users: Array, products: Array) -> None:
     if len(products) != len(users):
         raise RuntimeError("the learner must give one row for each user")
+    if (signed := _signed_file(node)).exists() and round < files.load(signed, _Signed).round:
+        raise RefusalError(f"refuses to be scored again in round {round}, which is settled")
     path = node.folder / "products" / f"{round}.msgpack"
     files.store(path, UserProducts(population, users, products), secret=True)
+
+
+def fix_products_before(node: Node, signed_round: int) -> None:
+    """Or the server could ask for an old round with another direction, and lower this score.
+
+    A crash may bring the latest signed round again, but never an earlier one.
+    """
+    if (node.folder / "products").is_dir():
+        files.store(_signed_file(node), _Signed(signed_round), secret=True)
+
+
+def _signed_file(node: Node) -> Path:
+    return node.folder / "products" / f"signed-{node.session.run.hex()}.msgpack"
 
 
 def private_score(node: Node, request: PrivateScoreRequest, claim: bytes) -> tuple[float, float]:
