@@ -1,6 +1,7 @@
 """Reads a Parquet file. Its columns keep their types."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from fedguild.data.cells import Cells, StoredColumn, check_header, is_text, name_columns, tidied
+from fedguild.data.spelling import fold
 from fedguild.errors import InputError
 
 _BATCH_ROWS = 1 << 15
@@ -22,7 +24,7 @@ def read_parquet(path: Path, needs: Sequence[str]) -> Cells:
             path, coerce_int96_timestamp_unit="us", pre_buffer=False
         ) as file:
             table = _read_by_column(file)
-        named = _named_columns(table)
+        named = _named_columns(table, needs)
     except _UNREADABLE as error:
         raise InputError(f"{path} is not a readable Parquet file: {error}") from error
     check_header(path, [name for name, _ in named], needs)
@@ -42,7 +44,7 @@ def _read_by_column(file: pyarrow.parquet.ParquetFile) -> pa.Table:
     return pa.Table.from_arrays(columns, schema=schema)
 
 
-def _named_columns(table: pa.Table) -> list[tuple[str, StoredColumn]]:
+def _named_columns(table: pa.Table, needs: Sequence[str]) -> list[tuple[str, StoredColumn]]:
     """pandas' row index comes first, as in a CSV file. Of a plain range it stores only the ends."""
     columns = list(zip(table.column_names, table.columns, strict=True))
     unnamed = [("", values) for name, values in columns if name.startswith("__index_level_")]
@@ -53,7 +55,19 @@ def _named_columns(table: pa.Table) -> list[tuple[str, StoredColumn]]:
             if len(rows) == table.num_rows:
                 ids = pa.chunked_array([np.arange(rows.start, rows.stop, rows.step)])
                 columns.insert(0, (str(index["name"]), ids))
-    return [(name, StoredColumn(plain(values))) for name, values in columns]
+    keys = set(map(fold, needs))
+    return [
+        (name, StoredColumn(plain(_whole(values) if fold(name) in keys else values)))
+        for name, values in columns
+    ]
+
+
+def _whole(values: pa.ChunkedArray) -> pa.ChunkedArray:
+    """A database's ids may come with ten decimals, and 7.0000000000 would match no 7."""
+    if pa.types.is_decimal128(values.type):
+        with suppress(pa.ArrowInvalid):  # some value has a fraction
+            return values.cast(pa.decimal128(38, 0))
+    return values
 
 
 def plain(values: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -2,6 +2,7 @@
 
 import datetime
 import uuid
+from decimal import Decimal
 
 import numpy as np
 import openpyxl
@@ -192,6 +193,15 @@ def test_an_unnamed_first_column_can_be_the_id(read, tmp_path, name):
 def test_parquet_under_the_name_that_pandas_suggests(read, tmp_path):
     pq.write_table(pa.table({"id": ["a"]}), tmp_path / "t.parquet.gzip", compression="gzip")
     assert read(None, "t.parquet.gzip").ids("id") == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("last", "ids"), [("7", ["0", "7"]), ("7.5", ["0.00", "7.50"])], ids=["whole", "fraction"]
+)
+def test_whole_decimal_ids_lose_their_decimals(read, tmp_path, last, ids):
+    column = pa.array([Decimal(0), Decimal(last)], pa.decimal128(38, 2))
+    pq.write_table(pa.table({"ID": column}), tmp_path / "t.parquet")
+    assert read(None, "t.parquet").ids("id") == ids
 
 
 def test_parquet_types(read, tmp_path):
