@@ -18,7 +18,7 @@ from fedguild.data.data_set import DataSet
 from fedguild.data.delimited_rows import SEPARATORS, DelimitedFile
 from fedguild.data.spelling import fold
 from fedguild.data.tables import Table
-from fedguild.data.tables_formats import is_text_file
+from fedguild.data.tables_formats import is_text_file, is_workbook
 from fedguild.data.tables_numbers import DECIMAL_MARKS, parse_amount
 from fedguild.data.text_files import check_guess_line_by_line, guess_encoding, open_text
 from fedguild.errors import InputError
@@ -32,7 +32,7 @@ def check_rows_alone(path: Path, needs: Sequence[str | None], data_set: DataSet)
     names = [name for name in needs if name is not None]
     if is_text_file(path):
         check_delimited(DelimitedFile.of(path, checked_encoding(path, data_set), names), names)
-    elif path.suffix.lower() not in (".parquet", ".pq"):  # whose schema settles everything
+    elif is_workbook(path):  # a Parquet file's schema settles everything
         _check_sheets(path, names, data_set.sheet)
 
 

@@ -14,7 +14,7 @@ from fedguild.messages.rounds import Model
 from fedguild.models.keras_blueprint import code_in
 from fedguild.models.quiet_tensorflow import keras
 from fedguild.tasks.keras.messages import HIDDEN
-from fedguild.tasks.keras.outputs import SQUASHING
+from fedguild.tasks.keras.readout import SQUASHING
 
 MAX_WEIGHTS = 50_000_000
 MAX_ACTIVATIONS = 1_000_000

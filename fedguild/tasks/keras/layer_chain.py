@@ -14,7 +14,7 @@ import numpy as np
 from fedguild.messages.rounds import Model
 from fedguild.models.keras_blueprint import code_in
 from fedguild.models.numpy_layers import ACTIVATIONS, convolution, dense, max_pooling
-from fedguild.tasks.keras.outputs import SQUASHING, in_batches, predictions_of
+from fedguild.tasks.keras.readout import SQUASHING, in_batches, predictions_of
 from fedguild.wire import Array
 
 Config = dict[str, Any]

@@ -14,7 +14,7 @@ from fedguild.models.flat import split
 from fedguild.models.quiet_tensorflow import keras, tf
 from fedguild.tasks.keras.building import build, ends_in_probabilities, group_weights
 from fedguild.tasks.keras.examples import LocalSteps
-from fedguild.tasks.keras.outputs import in_batches, predictions_of
+from fedguild.tasks.keras.readout import in_batches, predictions_of
 from fedguild.wire import Array
 
 _GRADIENT_VALUES_AT_ONCE = 2**23

@@ -6,7 +6,7 @@ import pytest
 from fedguild.models.quiet_tensorflow import keras
 from fedguild.tasks.keras.building import ends_in_probabilities, shared_weights
 from fedguild.tasks.keras.layer_chain import LayerChain
-from fedguild.tasks.keras.outputs import predictions_of
+from fedguild.tasks.keras.readout import predictions_of
 
 L = keras.layers
 INPUTS = np.random.default_rng(0).normal(size=(300, 60)).astype(np.float32)
