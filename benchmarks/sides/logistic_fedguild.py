@@ -9,8 +9,10 @@ from fedguild.jobs.registry import load_task
 from fedguild.jobs.runner import run_job
 from fedguild.serving.batch import predict_jointly
 
+job = Path(sys.argv[1])
+run = job.with_suffix("")
 load_task("logistic")  # imports are timed on no side
 with measured() as report:
-    summary = run_job(Path(sys.argv[1]), Path("run"))
-scores = predict_jointly(Path("run"), {name: Path(f"{name}.csv") for name in ("guest", "host")})
+    summary = run_job(job, run)
+scores = predict_jointly(run, {name: Path(f"{name}.csv") for name in ("guest", "host")})
 report.save(scores["probability_1"].tolist(), summary.bytes, summary.round_trips)
