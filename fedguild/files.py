@@ -8,6 +8,7 @@ import re
 import secrets
 import tomllib
 import typing
+import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -66,21 +67,30 @@ class _Stored:
     format: str
     version: int
     body: bytes
+    checksum: int | None = None  # 0.1.0 wrote none
+
+
+def _checksum(format: str, version: int, body: bytes) -> int:
+    """Against a faulty disk or copy. Whoever can edit the file can also mend its checksum."""
+    return zlib.crc32(body, zlib.crc32(wire.encode((format, version))))
 
 
 def stored_bytes(value: object, *, version: int = 1) -> bytes:
     """What `store` writes. The dataclass's tag is the format's name."""
-    return wire.encode(_Stored(wire.tag_of(type(value)), version, wire.encode(value)))
+    content = wire.tag_of(type(value)), version, wire.encode(value)
+    return wire.encode(_Stored(*content, _checksum(*content)))
 
 
 def store(path: Path, value: object, *, version: int = 1, secret: bool = False) -> None:
     write_bytes(path, stored_bytes(value, version=version), secret=secret)
 
 
-def load(path: Path, *kinds: type[T], version: int = 1) -> T:
-    """The file must hold one of these dataclasses."""
+def load(path: Path, *kinds: type[T], version: int = 1, remedy: str = "Put back a copy of it") -> T:
+    """The file must hold one of these dataclasses. `remedy` says what to do if it is damaged."""
     try:
         stored = wire.decode(path.read_bytes(), _Stored)
+        if stored.checksum not in (None, _checksum(stored.format, stored.version, stored.body)):
+            raise ProtocolError("its content does not match its checksum")
         kind = next((each for each in kinds if wire.tag_of(each) == stored.format), kinds[0])
         if (stored.format, stored.version) != (wire.tag_of(kind), version):
             raise InputError(
@@ -91,7 +101,7 @@ def load(path: Path, *kinds: type[T], version: int = 1) -> T:
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error
     except ProtocolError as error:
-        raise InputError(f"{path} is damaged: {error}") from error
+        raise InputError(f"{path} is damaged: {error}. {remedy}") from error
 
 
 def read_toml(path: Path, kind: type[T]) -> T:

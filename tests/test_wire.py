@@ -160,6 +160,17 @@ def test_a_stored_file_of_another_version_or_damaged_is_named(tmp_path):
         files.load(tmp_path / "file", SumSpec)
 
 
+def test_no_flipped_bit_changes_what_a_stored_file_gives(tmp_path):
+    stored, path = files.stored_bytes(SPEC), tmp_path / "file"
+    for at, byte in enumerate(stored):
+        path.write_bytes(stored[:at] + bytes([byte ^ 1 << at % 8]) + stored[at + 1 :])
+        try:
+            outcome = wire.encode(files.load(path, SumSpec))
+        except InputError as error:
+            outcome = str(error).partition(":")[0]
+        assert outcome in (wire.encode(SPEC), f"{path} is damaged")
+
+
 @given(
     st.lists(st.floats(-1e30, 1e30).map(lambda x: float(np.float32(x))), min_size=1, max_size=30),
     st.integers(16, 48),

@@ -127,7 +127,8 @@ class MemberContext(Generic[Options]):
         """The state to resume from, or None on a fresh start."""
         if self.resume_step is None:
             return None
-        return files.load(self._checkpoint(self.resume_step), kind)
+        remedy = "Delete it and resume, and the job goes on from an earlier step"
+        return files.load(self._checkpoint(self.resume_step), kind, remedy=remedy)
 
     def saved_steps(self) -> list[int]:
         if self._steps is None:

@@ -17,6 +17,8 @@ from fedguild.wire import tagged
 T = TypeVar("T")
 
 STATE_FOLDER = "state"
+# Deleting a note could lose the account of the privacy spent.
+_REMEDY = "Put back a copy of it, or run the job again in a new folder"
 
 
 @tagged("RunCover")
@@ -40,7 +42,7 @@ class Journal:
 
     @property
     def manifest(self) -> RunManifest:
-        return files.load(self.folder / "run.msgpack", RunManifest)
+        return files.load(self.folder / "run.msgpack", RunManifest, remedy=_REMEDY)
 
     @property
     def started(self) -> bool:
@@ -76,7 +78,8 @@ class Journal:
         )
 
     def find(self, name: str, kind: type[T]) -> T | None:
-        return files.load(self.folder / f"{name}.msgpack", kind) if self.has(name) else None
+        path = self.folder / f"{name}.msgpack"
+        return files.load(path, kind, remedy=_REMEDY) if path.exists() else None
 
     def has(self, name: str) -> bool:
         return (self.folder / f"{name}.msgpack").exists()
