@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +23,9 @@ from fedguild.data.texts import Texts
 from fedguild.errors import InputError
 from fedguild.files import nearest
 from fedguild.wire import Array
+
+if TYPE_CHECKING:
+    from fedguild.data.delimited_rows import DelimitedFile
 
 HEADER_SEARCH_ROWS = 50
 _THREE_DECIMALS = re.compile(r"\.\d{3}$")
@@ -102,6 +106,7 @@ class Cells:
     """A file's columns by name. `form` says in words how it was read.
 
     `number_rows` gives the row on which each entry stands in an editor. Only errors need it.
+    `titles` are the rows above the header, on each sheet or with each separator that was tried.
     """
 
     path: Path
@@ -111,6 +116,9 @@ class Cells:
     form: str = "text"
     code_page: str | None = None  # the guessed encoding, unless that is Unicode
     usual_mark: str | None = None  # the decimal mark of the training file, if these rows are new
+    encoding: str = ""  # of a text file
+    delimited: "DelimitedFile | None" = None
+    titles: Sequence[list[list[str]]] = ()
 
     def __len__(self) -> int:
         return max((len(column.values) for column in self.columns.values()), default=0)

@@ -46,6 +46,9 @@ def read_delimited(
         source.separator,
         f"{source.encoding} text with {SEPARATORS[source.separator]}",
         None if data_set.encoding or "utf" in source.encoding.lower() else source.encoding,
+        encoding=source.encoding,
+        delimited=source,
+        titles=source.titles(),
     )
 
 

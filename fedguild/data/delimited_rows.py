@@ -65,6 +65,18 @@ class DelimitedFile:
         check_header(path, header, needs)
         return DelimitedFile(path, encoding, separator, number - 1, header)
 
+    def titles(self) -> list[list[list[str]]]:
+        """The lines above the header, as each separator splits them."""
+        above = list(islice(_lines(self.path, self.encoding), self.start))
+        return [[_split_loosely(line, mark) for line in above] for mark in SEPARATORS]
+
+    def lines(self) -> Iterator[str]:
+        """From the header on."""
+        return islice(_lines(self.path, self.encoding), self.start, None)
+
+    def has_even_tabs(self) -> bool:
+        return len({line.count("\t") for line in self.lines() if line.strip()}) <= 1
+
     def regular_batches(self, numeric: Collection[int] = ()) -> Iterator[Batch]:
         """May raise IrregularError at any point.
 
@@ -104,14 +116,10 @@ class DelimitedFile:
             yield number, cells[:width] + [""] * (width - len(cells))
 
     def _split(self) -> Iterator[Row]:
-        def lines() -> Iterator[str]:
-            return islice(_lines(self.path, self.encoding), self.start, None)
-
-        tabbed = self.separator == "\t"
-        if not tabbed or len({line.count("\t") for line in lines() if line.strip()}) > 1:
-            return _split(self.path, lines(), self.start, self.separator)
+        if self.separator != "\t" or not self.has_even_tabs():
+            return _split(self.path, self.lines(), self.start, self.separator)
         # Each line is one whole row, so a stray quotation mark is text, as in a chat log.
-        cells = (list(map(_unquote, line.rstrip("\n").split("\t"))) for line in lines())
+        cells = (list(map(_unquote, line.rstrip("\n").split("\t"))) for line in self.lines())
         return enumerate(cells, self.start + 1)
 
     def _blocks(self, size: int) -> Iterator[list[bytes]]:

@@ -7,50 +7,31 @@ that they have in common alike.
 
 import csv
 import re
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from fedguild.data.cells import HEADER_SEARCH_ROWS, find_header, has_name, spell
-from fedguild.data.data_set import DataSet
-from fedguild.data.delimited_rows import SEPARATORS, DelimitedFile
-from fedguild.data.spelling import fold
+from fedguild.data.cells import has_name
+from fedguild.data.delimited_rows import DelimitedFile
 from fedguild.data.tables import Table
-from fedguild.data.tables_formats import is_text_file, is_workbook
 from fedguild.data.tables_numbers import DECIMAL_MARKS, parse_amount
-from fedguild.data.text_files import check_guess_line_by_line, guess_encoding, open_text
+from fedguild.data.text_files import check_guess_line_by_line
 from fedguild.errors import InputError
 
 NO_GUESS = "a private job takes no guess that one row could change"
 _SPACED_QUOTE = re.compile(r'(^|\t) +"')
 
 
-def check_rows_alone(path: Path, needs: Sequence[str | None], data_set: DataSet) -> None:
-    """For a file that `read_table` has read with these `needs`."""
-    names = [name for name in needs if name is not None]
-    if is_text_file(path):
-        check_delimited(DelimitedFile.of(path, checked_encoding(path, data_set), names), names)
-    elif is_workbook(path):  # a Parquet file's schema settles everything
-        _check_sheets(path, names, data_set.sheet)
-
-
-def checked_encoding(path: Path, data_set: DataSet) -> str:
-    if data_set.encoding:
-        return data_set.encoding
-    encoding = guess_encoding(path)
-    check_guess_line_by_line(path, encoding)
-    return encoding
-
-
-def check_delimited(source: DelimitedFile, needs: Sequence[str]) -> None:
-    lines = list(_lines(source, 0, source.start))
-    for mark in SEPARATORS:
-        above = [[cell.strip().strip('"') for cell in line.split(mark)] for line in lines]
-        _check_first_header(source.path, above, needs)
-    if source.separator == "\t":
-        _check_quotes(source)
+def check_rows_alone(table: Table, needs: Sequence[str | None]) -> None:
+    """For a table that was read with these `needs`. A Parquet file's schema settles everything."""
+    cells = table.cells
+    if cells.encoding and not table.data_set.encoding:
+        check_guess_line_by_line(cells.path, cells.encoding)
+    for above in cells.titles:
+        _check_first_header(cells.path, above, [name for name in needs if name is not None])
+    if cells.delimited and cells.separator == "\t" and not cells.delimited.has_even_tabs():
+        _check_quotes(cells.delimited)
 
 
 def check_numbers_alone(table: Table, name: str) -> None:
@@ -87,23 +68,9 @@ def _check_first_header(path: Path, above: list[list[str]], needs: Sequence[str]
             )
 
 
-def _check_sheets(path: Path, needs: Sequence[str], wanted: str | None) -> None:
-    from python_calamine import CalamineWorkbook
-
-    with CalamineWorkbook.from_path(path) as workbook:
-        for name in workbook.sheet_names:
-            if wanted is None or fold(name) == fold(wanted):
-                sheet = workbook.get_sheet_by_name(name, load_merged_cells=False)
-                top = sheet.to_python(skip_empty_area=False, nrows=HEADER_SEARCH_ROWS)
-                rows = [list(map(spell, row)) for row in top]
-                _check_first_header(path, rows[: find_header(rows, needs)[1]], needs)
-
-
 def _check_quotes(source: DelimitedFile) -> None:
     """One line with other tabs than the rest makes the reader take stray marks as quoting."""
-    if len({line.count("\t") for line in _lines(source, source.start) if line.strip()}) == 1:
-        return
-    lines = list(_lines(source, source.start))
+    lines = list(source.lines())
     fewest_tabs = max(place for place, name in enumerate(source.header) if name.strip())
     reader, first = csv.reader(lines, delimiter="\t", skipinitialspace=True), 0
     for _ in reader:
@@ -117,9 +84,3 @@ def _check_quotes(source: DelimitedFile) -> None:
                 "or save the file as 'CSV UTF-8'."
             )
         first = reader.line_num
-
-
-def _lines(source: DelimitedFile, start: int, stop: int | None = None) -> Iterator[str]:
-    with open_text(source.path, source.encoding) as file:
-        for line in islice(file, start, stop):
-            yield line.removeprefix("\ufeff").replace("\0", "")

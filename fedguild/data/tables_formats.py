@@ -16,10 +16,6 @@ def is_text_file(path: Path) -> bool:
     return not path.name.lower().endswith((*_PARQUET, *_WORKBOOKS))
 
 
-def is_workbook(path: Path) -> bool:
-    return path.name.lower().endswith(_WORKBOOKS)
-
-
 def read_cells(path: Path, needs: Sequence[str], data_set: DataSet, code_page: str | None) -> Cells:
     """Read the table whose header holds the names in `needs`."""
     try:
@@ -28,7 +24,7 @@ def read_cells(path: Path, needs: Sequence[str], data_set: DataSet, code_page: s
             from fedguild.data.parquet import read_parquet
 
             return read_parquet(path, needs)
-        if is_workbook(path):
+        if path.name.lower().endswith(_WORKBOOKS):
             from fedguild.data.workbook import read_workbook
 
             return read_workbook(path, needs, data_set.sheet)

@@ -41,8 +41,12 @@ def read_typed_text(path: Path, user_column: str, data_set: DataSet) -> Table:
 def read_user_lines(
     path: Path, user_column: str = "user", data_set: DataSet = NO_KEYS
 ) -> dict[str, list[str]]:
+    return lines_by_user(read_typed_text(path, user_column, data_set), user_column)
+
+
+def lines_by_user(table: Table, user_column: str) -> dict[str, list[str]]:
     """Each user's lines in file order."""
-    table, lines = read_typed_text(path, user_column, data_set), defaultdict(list)
+    lines = defaultdict(list)
     for user, text in zip(table.keys(user_column), table.text("text"), strict=True):
         lines[user].append(text)
     return dict(lines)

@@ -23,6 +23,8 @@ from fedguild.data.spelling import fold
 from fedguild.errors import InputError
 from fedguild.files import nearest
 
+Titles = dict[str, list[list[str]]]  # by sheet, the rows above its header
+
 # No file packs so many filled cells into a byte, so a sheet with more is nearly all empty.
 _MOST_CELLS_A_BYTE, _FEW_CELLS = 64, 2**20
 # zipfile raises RuntimeError at a password, or at a version or a compression that it lacks.
@@ -35,13 +37,13 @@ _UNCALCULATED = re.compile(
 
 def read_workbook(path: Path, needs: Sequence[str], sheet: str | None) -> Cells:
     try:
-        name, start, cells = _read_sheet(path, needs, sheet)
+        name, titles, cells = _read_sheet(path, needs, sheet)
     except _UNREADABLE as error:
         raise InputError(f"{path} is not a readable workbook: {error}.") from error
     filled = [
         (number, row)
         for number, row in enumerate(cells, 1)
-        if number > start and any(map(spell, row))
+        if number > len(titles[name]) and any(map(spell, row))
     ]
     if not filled:
         raise InputError(f"{path} is empty.")
@@ -50,13 +52,14 @@ def read_workbook(path: Path, needs: Sequence[str], sheet: str | None) -> Cells:
     rows = {number: row for number, row in filled if row != filled[0][1]}
     columns = [_column([row[place] for row in rows.values()]) for place in range(len(header))]
     named, numbers = name_columns(path, zip(header, columns, strict=True), needs), list(rows)
-    return Cells(path, named, lambda: numbers, form=f"the sheet {name!r}")
+    form = f"the sheet {name!r}"
+    return Cells(path, named, lambda: numbers, form=form, titles=list(titles.values()))
 
 
 def _read_sheet(
     path: Path, needs: Sequence[str], wanted: str | None
-) -> tuple[str, int, list[list[Any]]]:
-    """The table's sheet, the number of rows above its header, and all of its rows."""
+) -> tuple[str, Titles, list[list[Any]]]:
+    """The table's sheet, each sheet's title, and all the rows of the table's."""
     with CalamineWorkbook.from_path(path) as workbook:
         names = workbook.sheet_names
         sheets = {
@@ -66,27 +69,28 @@ def _read_sheet(
         }
     if not sheets:
         raise InputError(f"{path} has no sheet {wanted!r}; {nearest(wanted or '', names)}")
-    name, start = _find_table(path, sheets, needs)
+    name, titles = _find_table(path, sheets, needs)
     _check_extent(path, sheets[name])
     _check_formulas(path, names.index(name))
-    return name, start, sheets[name].to_python(skip_empty_area=False)
+    return name, titles, sheets[name].to_python(skip_empty_area=False)
 
 
 def _find_table(
     path: Path, sheets: dict[str, CalamineSheet], needs: Sequence[str]
-) -> tuple[str, int]:
-    headers = {}
+) -> tuple[str, Titles]:
+    merits, titles = {}, {}
     for name, sheet in sheets.items():
         top = sheet.to_python(skip_empty_area=False, nrows=HEADER_SEARCH_ROWS)
-        headers[name] = find_header([list(map(spell, row)) for row in top], needs)
-    complete = [name for name, (merit, _) in headers.items() if merit > (len(needs), 0)]
+        rows = [list(map(spell, row)) for row in top]
+        merits[name], start = find_header(rows, needs)
+        titles[name] = rows[:start]
+    complete = [name for name, merit in merits.items() if merit > (len(needs), 0)]
     if len(complete) > 1:
         raise InputError(
             f"{path} has a table on several sheets ({', '.join(complete)}). "
             "Keep only one, or name it with `sheet`."
         )
-    name = max(headers, key=lambda name: headers[name][0])
-    return name, headers[name][1]
+    return max(merits, key=lambda name: merits[name]), titles
 
 
 def _check_extent(path: Path, sheet: CalamineSheet) -> None:

@@ -24,7 +24,7 @@ def read_own_rows(context: MemberContext[KerasOptions]) -> MemberRows:
     key = own_holdout_key(context)
     rows = read_member_rows(context.data, keys, options.held_share, key, private=private)
     if private:
-        check_rows_alone(context.data, role_columns(keys), keys)
+        check_rows_alone(rows.table, role_columns(keys))
     listed = options.listed_classes
     if keys.positive is not None and options.label_kind == "quantity":
         raise InputError("`positive` names one of two classes, but the job's label is a quantity.")

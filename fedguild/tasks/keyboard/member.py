@@ -16,7 +16,7 @@ from fedguild.clients.context import MemberContext
 from fedguild.clients.horizontal import schema
 from fedguild.clients.horizontal.learner import Learner, RoundInput, Updates
 from fedguild.data.rows_alone import check_rows_alone
-from fedguild.data.text import read_user_lines
+from fedguild.data.text import lines_by_user, read_typed_text
 from fedguild.errors import InputError, RefusalError
 from fedguild.tasks.keyboard import head, votes
 from fedguild.tasks.keyboard.budget import MEASURED_WORDS
@@ -62,10 +62,11 @@ _USERS_AT_ONCE = 64
 class KeyboardLearner(Learner):
     def __init__(self, context: MemberContext[KeyboardOptions]) -> None:
         self._context = context
-        keys = context.data_set
-        self._lines = list(read_user_lines(context.data, context.id or "user", keys).values())
+        user_column = context.id or "user"
+        table = read_typed_text(context.data, user_column, context.data_set)
+        self._lines = list(lines_by_user(table, user_column).values())
         if context.budget:
-            check_rows_alone(context.data, [context.id or "user", "text"], keys)
+            check_rows_alone(table, [user_column, "text"])
         self._users = [split_user(lines) for lines in self._lines]
         self._training = [user.training for user in self._users]
         lines = (line for user in self._users for line in chain(user.training, user.held_out))

@@ -95,7 +95,7 @@ def _cost(job: Job[KeyboardOptions], sizes: Sizes) -> JobCost | None:
 def _describe(context: "MemberContext[KeyboardOptions]") -> Reading:
     table = read_typed_text(context.data, context.id or "user", context.data_set)
     if context.budget:
-        check_rows_alone(context.data, [context.id or "user", "text"], context.data_set)
+        check_rows_alone(table, [context.id or "user", "text"])
     users = len(set(table.keys(context.id or "user")))
     facts = {
         "File": f"{table.path}, {table.cells.form}",

@@ -8,18 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedguild.data.data_set import NO_KEYS, DataSet
-from fedguild.data.delimited_rows import DelimitedFile
 from fedguild.data.holdout import LOCAL_KEY, keyed_hashes
 from fedguild.data.roles import samples
-from fedguild.data.rows_alone import (
-    check_delimited,
-    check_numbers_alone,
-    check_rows_alone,
-    checked_encoding,
-)
+from fedguild.data.rows_alone import check_numbers_alone, check_rows_alone
 from fedguild.data.spelling import fold
 from fedguild.data.tables import Floats, Table, positions, read_table
-from fedguild.data.tables_formats import is_text_file
+from fedguild.data.text_files import guess_encoding
 from fedguild.errors import InputError
 from fedguild.tasks.recommend.bare_lines import (
     bare_rows,
@@ -118,16 +112,11 @@ def read_pairs(path: Path, columns: RatingColumns, *, rated: bool = False) -> Ta
 
 def check_pairs_alone(table: Table, columns: RatingColumns, *, rated: bool) -> None:
     """For privacy: raise if one user's rows could have changed how `read_pairs` read the others."""
-    path, keys, names = table.path, columns.data_set, (columns.user, columns.item)
-    needs = [*names, *[columns.rating] * rated]
-    if not is_text_file(path):
-        check_rows_alone(path, needs, keys)
-    elif separator := bare_separator(path, encoding := checked_encoding(path, keys), names):
-        check_only_separator(path, encoding, separator)
-    else:
-        source = DelimitedFile.of(path, encoding, needs)
-        check_delimited(source, needs)
-        check_nothing_above(source)
+    check_rows_alone(table, [columns.user, columns.item, columns.rating if rated else None])
+    if table.cells.delimited:
+        check_nothing_above(table.cells.delimited)
+    elif table.cells.separator:
+        check_only_separator(table.path, table.cells.encoding, table.cells.separator)
     if rated:
         check_numbers_alone(table, columns.rating)
 
@@ -173,7 +162,8 @@ def _of_rows(table: Table, rows: Table, columns: RatingColumns, values: Floats) 
 
 def _read_bare(path: Path, columns: RatingColumns, separator: str) -> Table:
     """MovieLens' layout: user, item, rating, and further fields that are ignored."""
-    lines = bare_rows(path, columns.data_set.encoding, separator)
+    encoding = columns.data_set.encoding or guess_encoding(path)
+    lines = bare_rows(path, encoding, separator)
     numbers = list(lines)
     first = [fold(field) for field in lines[numbers[0]]]
     names = [columns.user, columns.item, columns.rating][: len(first)]
@@ -190,4 +180,5 @@ def _read_bare(path: Path, columns: RatingColumns, separator: str) -> Table:
             )
     cells = {name: [row[field] for row in rows] for name, field in zip(names, fields, strict=True)}
     table = Table.from_cells(path, cells, numbers, columns.data_set)
-    return replace(table, cells=replace(table.cells, separator=separator, form=form))
+    as_read = replace(table.cells, separator=separator, form=form, encoding=encoding)
+    return replace(table, cells=as_read)
