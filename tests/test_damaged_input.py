@@ -16,7 +16,7 @@ from support_fuzz import altered, altered_value, damaged, damaged_archive
 from support_keyboard import random_keyboard
 from support_mpc import run_roles
 
-from fedguild import files, wire
+from fedguild import wire
 from fedguild.clients.vertical.align import align
 from fedguild.crypto import product_ring, seal_bytes
 from fedguild.crypto.identity import Identity
@@ -106,6 +106,20 @@ def test_a_stray_cell_far_from_the_table_is_named_unless_it_is_on_another_sheet(
     book.active["C500000"] = 1
     book.save(tmp_path / "t.xlsx")
     with pytest.raises(InputError, match="reaches row 500,000 and column 3, but is nearly empty"):
+        read_table(tmp_path / "t.xlsx", ["id"])
+
+
+def test_a_sheet_that_would_fill_the_memory_is_refused_before_it_is_loaded(tmp_path, monkeypatch):
+    book = openpyxl.Workbook()
+    book.active.append(["id", "x"])
+    book.active.append(["a", 1])
+    book.active["XFD1048576"].number_format = "0.0"
+    book.save(tmp_path / "t.xlsx")
+    assert read_table(tmp_path / "t.xlsx", ["id"]).numbers("x") == [1]
+    book.active["ZZ20000"] = 1
+    book.save(tmp_path / "t.xlsx")
+    monkeypatch.delattr("fedguild.data.workbook._find_table")
+    with pytest.raises(InputError, match="reaches row 20,000 and column 702, but is nearly empty"):
         read_table(tmp_path / "t.xlsx", ["id"])
 
 

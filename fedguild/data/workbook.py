@@ -4,6 +4,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Sequence
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,10 @@ Titles = dict[str, list[list[str]]]  # by sheet, the rows above its header
 
 # No file packs so many filled cells into a byte, so a sheet with more is nearly all empty.
 _MOST_CELLS_A_BYTE, _FEW_CELLS = 64, 2**20
+# calamine gives 32 bytes to each cell of a sheet that it loads, empty ones too.
+_LOADED_CELLS = 2**23
+_DIMENSION = re.compile(rb'<dimension ref="(?:[A-Z]+\d+:)?([A-Z]{1,3})(\d{1,9})"')
+_FILLED = re.compile(rb'<c r="([A-Z]{1,3})(\d{1,9})"[^>]*><(?:v|is|f)\b')
 # zipfile raises RuntimeError at a password, or at a version or a compression that it lacks.
 _UNREADABLE = CalamineError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError
 # A formula whose result is the empty text has t="str".
@@ -62,16 +67,17 @@ def _read_sheet(
     """The table's sheet, each sheet's title, and all the rows of the table's."""
     with CalamineWorkbook.from_path(path) as workbook:
         names = workbook.sheet_names
-        sheets = {
-            name: workbook.get_sheet_by_name(name, load_merged_cells=False)
-            for name in names
-            if wanted is None or fold(name) == fold(wanted)
-        }
+        sheets = {}
+        for index, name in enumerate(names):
+            if wanted is None or fold(name) == fold(wanted):
+                _check_extent(path, name, _filled_extent(_sheet_xml(path, index)), _LOADED_CELLS)
+                sheets[name] = workbook.get_sheet_by_name(name, load_merged_cells=False)
     if not sheets:
         raise InputError(f"{path} has no sheet {wanted!r}; {nearest(wanted or '', names)}")
     name, titles = _find_table(path, sheets, needs)
-    _check_extent(path, sheets[name])
-    _check_formulas(path, names.index(name))
+    last_row, last_column = sheets[name].end or (0, 0)
+    _check_extent(path, name, (last_row + 1, last_column + 1), _FEW_CELLS)
+    _check_formulas(path, _sheet_xml(path, names.index(name)))
     return name, titles, sheets[name].to_python(skip_empty_area=False)
 
 
@@ -93,24 +99,42 @@ def _find_table(
     return max(merits, key=lambda name: merits[name]), titles
 
 
-def _check_extent(path: Path, sheet: CalamineSheet) -> None:
+def _sheet_xml(path: Path, index: int) -> bytes:
+    """Empty in any format but .xlsx."""
+    if not zipfile.is_zipfile(path):
+        return b""
+    with zipfile.ZipFile(path) as archive:
+        part = f"xl/worksheets/sheet{index + 1}.xml"
+        return archive.read(part) if part in archive.namelist() else b""
+
+
+def _filled_extent(xml: bytes) -> tuple[int, int]:
+    """A bound on the rows and columns. The stated one also counts cells that have only a format."""
+    if stated := _DIMENSION.search(xml):
+        rows, columns = int(stated[2]), _column_number(stated[1])
+        if rows * columns <= _LOADED_CELLS:
+            return rows, columns
+    last_rows = {cell[1]: cell[2] for cell in _FILLED.finditer(xml)}  # rows come in order
+    return max([0, *map(int, last_rows.values())]), max([0, *map(_column_number, last_rows)])
+
+
+def _column_number(letters: bytes) -> int:
+    return reduce(lambda number, letter: 26 * number + letter - ord("A") + 1, letters, 0)
+
+
+def _check_extent(path: Path, name: str, extent: tuple[int, int], allowed: int) -> None:
     """One cell far from the table would make gigabytes of empty ones."""
-    rows, columns = (last + 1 for last in sheet.end or (0, 0))
-    if rows * columns > max(_FEW_CELLS, _MOST_CELLS_A_BYTE * path.stat().st_size):
+    rows, columns = extent
+    if rows * columns > max(allowed, _MOST_CELLS_A_BYTE * path.stat().st_size):
         raise InputError(
-            f"{path}: the sheet {sheet.name!r} reaches row {rows:,} and column {columns:,}, but is "
-            "nearly empty. Delete the cells that lie outside the table."
+            f"{path}: the sheet {name!r} reaches row {rows:,} and column {columns:,}, but is "
+            "nearly empty. Delete the cells that lie outside the table, or name another `sheet`."
         )
 
 
-def _check_formulas(path: Path, index: int) -> None:
+def _check_formulas(path: Path, xml: bytes) -> None:
     """Programs write formulas without their results, which calamine takes for empty cells."""
-    if not zipfile.is_zipfile(path):
-        return
-    with zipfile.ZipFile(path) as archive:
-        part = f"xl/worksheets/sheet{index + 1}.xml"
-        found = _UNCALCULATED.search(archive.read(part)) if part in archive.namelist() else None
-    if found:
+    if found := _UNCALCULATED.search(xml):
         raise InputError(
             f"{path}, cell {found[1].decode()}: a formula has no stored result. "
             "Open the workbook in a spreadsheet program and save it."
