@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import eth_abi.abi as codec
@@ -12,6 +13,7 @@ from fedguild.errors import ChainError, InputError, RevertError
 from fedguild.ledger.accounts import Account, parse_address
 from fedguild.ledger.chain import Chain
 from fedguild.ledger.guild import BATCH, Guild, call_data
+from fedguild.ledger.history import History
 from fedguild.ledger.progress import ScanProgress
 from fedguild.ledger.records import plain_text
 
@@ -132,19 +134,32 @@ class Earnings:
 
 
 def earnings_of(guild: Guild, account: str) -> Earnings:
-    """From the contract's present state alone, which every node has."""
     seat = guild.read("seat_plus_one", account) - 1
     if seat < 0:
         raise InputError(f"the account {account} has no seat in this contract")
+    owed = _owed_by_logs if guild.chain.is_embedded else _owed_by_state
+    by_token: dict[str, dict[int, int]] = {}
+    for number, token, amount in owed(guild, seat):
+        by_token.setdefault(token, {})[number] = amount
+    return Earnings(seat, by_token)
+
+
+def _owed_by_logs(guild: Guild, seat: int) -> Iterator[tuple[int, str, int]]:
+    """The embedded chain keeps all logs, and takes milliseconds to answer each call."""
+    for paid in History(guild).deposits:
+        if paid.part(seat) and seat not in paid.claimed:
+            yield paid.number, paid.token, paid.part(seat)
+
+
+def _owed_by_state(guild: Guild, seat: int) -> Iterator[tuple[int, str, int]]:
+    """From the contract's present state alone, which every node has."""
     count = guild.read("deposit_count")
     progress = ScanProgress("Looking for earnings", count, "deposits")
-    by_token: dict[str, dict[int, int]] = {}
     for number in range(count):
         if amount := guild.read("claimable", number, seat):
             _run, token, *_ = guild.read("deposits", number)
-            by_token.setdefault(parse_address(token), {})[number] = amount
+            yield number, parse_address(token), amount
         progress.advance()
-    return Earnings(seat, by_token)
 
 
 def claim(

@@ -11,7 +11,16 @@ from support_ledger import ETH, Consortium
 
 from fedguild.errors import InputError, RevertError
 from fedguild.ledger.guild import call_data
-from fedguild.ledger.payouts import ETHER, NO_TOKEN, Asset, asset_at, balance_of, claim, deposit
+from fedguild.ledger.payouts import (
+    ETHER,
+    NO_TOKEN,
+    Asset,
+    asset_at,
+    balance_of,
+    claim,
+    deposit,
+    earnings_of,
+)
 from fedguild.ledger.records import WHOLE
 
 SCORES = {"ant": 3.0, "bee": 1.0, "cat": -2.0}
@@ -48,6 +57,17 @@ def test_each_deposit_is_split_by_the_shares_of_its_time(trio):
     assert claims(trio) == [50 + 250, 50, 0]
     assert claim(trio.guild, newcomers[-1]) == 750
     assert trio.guild.read("claimable", 0, 8) == 0
+
+
+def test_logs_and_state_show_the_same_earnings(local, monkeypatch):
+    for scores, amount in ((SCORES, 1001), ({"ant": 1.0, "bee": 2.0, "cat": 0.0}, 7), (None, 1)):
+        local.play(scores)
+        deposit(local.guild, local.payer, local.key, amount)
+    local.guild.send(local.accounts["ant"], "claim", NO_TOKEN, [1], local.payer.address)
+    by_logs = [earnings_of(local.guild, address) for address in local.addresses.values()]
+    monkeypatch.setattr(local.guild.chain, "is_embedded", False)
+    assert by_logs == [earnings_of(local.guild, address) for address in local.addresses.values()]
+    assert {0, 1} & by_logs[0].by_token[NO_TOKEN].keys() == {0}
 
 
 def test_a_cheap_run_dilutes_nothing(trio, tmp_path):
