@@ -88,6 +88,19 @@ def test_a_resume_goes_on_from_the_last_step_that_all_have_saved(stopped):
     assert_pooled_model(stopped)
 
 
+def test_a_damaged_checkpoint_is_named_and_the_fit_goes_on_without_it(stopped, caplog):
+    (path,) = (stopped / "run/members/shop/checkpoints").rglob("2.msgpack")
+    content = bytearray(path.read_bytes())
+    content[-len(content) // 4] ^= 64
+    path.write_bytes(content)
+    with pytest.raises(FedguildError) as raised:
+        attempt(stopped)
+    assert f"{path} is damaged" in f"{raised.value} {caplog.text}"
+    path.unlink()
+    assert attempt(stopped)[0] == 2
+    assert_pooled_model(stopped)
+
+
 def test_shares_from_different_attempts_are_not_added_up(stopped):
     shops, earlier = stopped / "run/members/shop/checkpoints", stopped / "earlier"
     shutil.move(shops, earlier)
