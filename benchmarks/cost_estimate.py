@@ -33,7 +33,7 @@ JOBS = {
     "linear": lambda f: vertical(f, "linear", 3000, [6, 3], values=12),
     "linear, 3 members": lambda f: vertical(f, "linear", 2000, [2, 5, 7]),
     "logistic": lambda f: vertical(f, "logistic", 5000, [7, 2], 2, values=5),
-    "logistic, 5 classes": lambda f: vertical(f, "logistic", 1200, [3, 2], 5),
+    "logistic, 6 classes": lambda f: vertical(f, "logistic", 1500, [4, 3], 6),
     "scorecard": lambda f: vertical(f, "scorecard", 3000, [5, 6], 2, values=8),
     "boost": lambda f: vertical(f, "boost", 1500, [3, 4], 2, values=10, trees=4, depth=4),
     "boost, a quantity": lambda f: vertical(f, "boost", 2000, [2, 3, 2], trees=3, depth=5),

@@ -12,6 +12,7 @@ from fedguild.clients.vertical.align import FEW_IDS
 from fedguild.data.holdout import held_out_rows, held_out_share
 from fedguild.data.size import TableSize
 from fedguild.jobs.job import Job
+from fedguild.messages.sums import WIDEST_EXACT_STATISTIC
 from fedguild.runtime.policy import SMALLEST_SAFE_COHORT
 
 Sizes = Mapping[str, TableSize]
@@ -20,6 +21,7 @@ FLOAT_BYTES = 4
 # At each scheme's usual width, for ten members.
 _BYTES_A_VALUE = {"masking": 4.0, "paillier": 9.1, "bfv": 11.0}
 _STATISTIC_WIDTH = 1.5  # beside an update's
+_EXACT_WORDS = 10  # for each value of an exact statistic
 # A member's keys and signatures in one sum, and what each further member adds to them.
 _BYTES_A_SUM = {"masking": 2_000, "paillier": 4_000, "bfv": 170_000}
 _BYTES_A_PEER = 600
@@ -80,11 +82,13 @@ def training_cost(
     up, down = round_bytes(job, values, model, scored=scored)
     # Without privacy, one more sum finds the updates' scale.
     sums = rounds + len(statistics) + (job.privacy is None)
+    exact = [size for size in statistics if size <= WIDEST_EXACT_STATISTIC and not job.privacy]
+    words = sum(statistics) + (_EXACT_WORDS - 1) * sum(exact)
     each = (
         rounds * (up + down)
         + (2 + scored + (job.privacy is None)) * model
         + (job.public.stat().st_size if job.public and job.public.is_file() else 0)
-        + sum(statistics) * _STATISTIC_WIDTH * _BYTES_A_VALUE[scheme]
+        + words * _STATISTIC_WIDTH * _BYTES_A_VALUE[scheme]
         + sums * (_BYTES_A_SUM[scheme] + _BYTES_A_PEER * members)
     )
     # Unmasking takes a trip of its own if members may drop out, and so does decrypting.

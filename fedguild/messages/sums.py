@@ -13,6 +13,7 @@ from fedguild.wire import Array, tagged
 
 MAX_VALUES = 2**28
 MAX_METRIC_VALUES = 2**14
+WIDEST_EXACT_STATISTIC = 4096  # without privacy, one of up to so many values is sent `wide`
 
 
 @tagged("Prepare")

@@ -18,7 +18,7 @@ from fedguild.messages.rounds import (
     RoundInput,
     StatisticRequest,
 )
-from fedguild.messages.sums import SumSpec
+from fedguild.messages.sums import WIDEST_EXACT_STATISTIC, SumSpec
 from fedguild.models.flat import sizes_of
 from fedguild.privacy.cost import HARMLESS_NOISE, cost_of_noise
 from fedguild.privacy.plan import plan_privacy
@@ -38,8 +38,6 @@ from fedguild.strategies.settlement import Settlement
 from fedguild.wire import Tagged
 
 T = TypeVar("T")
-
-_WIDEST_EXACT_STATISTIC = 4096
 
 
 @dataclass
@@ -118,7 +116,7 @@ class HorizontalServer:
                     self.display.warn(f"a statistic is left out: {error}")
                     return Total(np.zeros(size), 0.0, (), {}, math.inf)
             fixed_sum = FixedPointSum(self.secure_sum)
-            if size <= _WIDEST_EXACT_STATISTIC:
+            if size <= WIDEST_EXACT_STATISTIC:
                 return fixed_sum.once(replace(spec, wide=True), request).total
             peaks = fixed_sum.once(spec, request).peaks if bound is None else np.array([bound])
             count = len(self.members)

@@ -28,8 +28,10 @@ def cost(job: Job[RegressionOptions], sizes: Sizes) -> JobCost:
         fit = 1_540 * rows + (2.2e6 + 5_000 * width + 3_200 * math.sqrt(rows) + 14 * rows) * width
         trips = 870 + 60 * max(math.log2(size.rows / 1000), 0)
     outputs = size.outputs if kind == "logistic" else 1
+    # Classes share the work on the table, except in a large fit, where the rows' work is most.
+    fits = outputs if halved else 1 + 0.4 * (outputs - 1)
     a_row = 350 if kind != "logistic" else 3_700 if held_out <= MOST_SORTED else 1_500
     # Of the pair, who owns a matrix never sends it. A bystander sends its cells.
     cells = size.rows * width * bystanders / len(sizes)
-    total = 5.7e6 + 5.1e6 * bool(bystanders) + 540 * cells + outputs * (fit + a_row * held_out)
+    total = 5.7e6 + 5.1e6 * bool(bystanders) + 540 * cells + fits * (fit + a_row * held_out)
     return alignment_cost([each.rows for each in sizes.values()]) + JobCost(total, trips)
