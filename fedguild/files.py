@@ -67,7 +67,7 @@ class _Stored:
     format: str
     version: int
     body: bytes
-    checksum: int | None = None  # 0.1.0 wrote none
+    checksum: int | msgspec.UnsetType = msgspec.UNSET  # 0.1.0 wrote none
 
 
 def _checksum(format: str, version: int, body: bytes) -> int:
@@ -75,10 +75,10 @@ def _checksum(format: str, version: int, body: bytes) -> int:
     return zlib.crc32(body, zlib.crc32(wire.encode((format, version))))
 
 
-def stored_bytes(value: object, *, version: int = 1) -> bytes:
+def stored_bytes(value: object, *, version: int = 1, checksum: bool = True) -> bytes:
     """What `store` writes. The dataclass's tag is the format's name."""
     content = wire.tag_of(type(value)), version, wire.encode(value)
-    return wire.encode(_Stored(*content, _checksum(*content)))
+    return wire.encode(_Stored(*content, _checksum(*content) if checksum else msgspec.UNSET))
 
 
 def store(path: Path, value: object, *, version: int = 1, secret: bool = False) -> None:
@@ -89,7 +89,8 @@ def load(path: Path, *kinds: type[T], version: int = 1, remedy: str = "Put back 
     """The file must hold one of these dataclasses. `remedy` says what to do if it is damaged."""
     try:
         stored = wire.decode(path.read_bytes(), _Stored)
-        if stored.checksum not in (None, _checksum(stored.format, stored.version, stored.body)):
+        expected = _checksum(stored.format, stored.version, stored.body)
+        if stored.checksum not in (expected, msgspec.UNSET):
             raise ProtocolError("its content does not match its checksum")
         kind = next((each for each in kinds if wire.tag_of(each) == stored.format), kinds[0])
         if (stored.format, stored.version) != (wire.tag_of(kind), version):

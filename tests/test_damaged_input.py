@@ -16,7 +16,7 @@ from support_fuzz import altered, altered_value, damaged, damaged_archive
 from support_keyboard import random_keyboard
 from support_mpc import run_roles
 
-from fedguild import wire
+from fedguild import files, wire
 from fedguild.clients.vertical.align import align
 from fedguild.crypto import product_ring, seal_bytes
 from fedguild.crypto.identity import Identity
@@ -165,22 +165,17 @@ def test_an_altered_message_in_an_alignment(monkeypatch):
     assert_some_are_refused(attempt, 60, ProtocolError)
 
 
-def without_checksum(value):
-    """As 0.1.0 stored it, so that damage gets as far as the file's reader."""
-    return wire.encode(
-        {"format": wire.tag_of(type(value)), "version": 1, "body": wire.encode(value)}
-    )
-
-
 def test_a_key_file_without_its_seed_is_no_new_key(tmp_path):
-    (tmp_path / IDENTITY_FILE).write_bytes(without_checksum(Identity()).replace(b"seed", b"sped"))
+    stored = files.stored_bytes(Identity(), checksum=False)
+    (tmp_path / IDENTITY_FILE).write_bytes(stored.replace(b"seed", b"sped"))
     with pytest.raises(InputError, match="is damaged: it holds no key"):
         Home(tmp_path).identity.sign("anything")
 
 
 def test_an_altered_keyboard(tmp_path):
     keyboard = random_keyboard()
-    stored = without_checksum(RoundInput(1, keyboard.weights, wire.Tagged.of(keyboard.language)))
+    model = RoundInput(1, keyboard.weights, wire.Tagged.of(keyboard.language))
+    stored = files.stored_bytes(model, checksum=False)  # so that the damage reaches the keyboard
 
     def attempt(random):
         (tmp_path / MODEL_FILE).write_bytes(altered(stored, random))

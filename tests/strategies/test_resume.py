@@ -1,5 +1,7 @@
 """SecureFedAvg after a crash, against the same run without one."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from flwr.app import ConfigRecord, MetricRecord
@@ -88,6 +90,14 @@ def test_a_round_that_only_the_checkpoint_holds_is_kept(tmp_path, whole, monkeyp
         patch.setattr(Journal, "put", put_and_crash)
         run(tmp_path, ADAM)
     assert_resumes_to(whole, tmp_path)
+
+
+def test_a_model_file_that_was_signed_without_a_checksum_is_restored_so(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(files, "stored_bytes", partial(files.stored_bytes, checksum=False))
+        run(tmp_path, ADAM, rounds=1)
+    run(tmp_path, ADAM, rounds=1, resume=True)
+    assert files.file_hash(tmp_path / MODEL_FILE) == outcomes(tmp_path)[-1].files[MODEL_FILE]
 
 
 def test_finished_rounds_are_neither_trained_nor_evaluated_again(tmp_path):

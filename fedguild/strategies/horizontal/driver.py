@@ -5,6 +5,7 @@ into one checkpoint, from which the model file and the ledger follow. Members gi
 scores for one claim only, so the round that asks for those is stored before it does.
 """
 
+import hashlib
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -184,4 +185,7 @@ def _publish(settlement: Settlement, saved: Checkpoint) -> None:
     if saved.final:
         settlement.journal.remove(_LAST_ROUND)
     model_file = RoundInput(saved.state.round + 1, saved.state.model, saved.setup)
-    files.store(settlement.journal.run_folder / MODEL_FILE, model_file)
+    content = files.stored_bytes(model_file)
+    if hashlib.sha256(content).hexdigest() != saved.signed.outcome.files[MODEL_FILE]:
+        content = files.stored_bytes(model_file, checksum=False)  # as it was signed in 0.1.0
+    files.write_bytes(settlement.journal.run_folder / MODEL_FILE, content)
