@@ -13,6 +13,7 @@ from support_serving import in_process
 from support_tables import write_tables
 
 from fedguild.cli.serve import named
+from fedguild.data.in_memory import columns_of
 from fedguild.data.sql import SqlTable
 from fedguild.errors import InputError
 from fedguild.serving import live
@@ -100,15 +101,21 @@ def test_a_database_is_read_and_read_again(lenders, tmp_path):
 
     path.unlink()
     parts.refresh()
-    assert "no such table" in parts.problems["shop"]
+    assert "file does not exist" in parts.problems["shop"] and not path.exists()
     assert len(parts.current["shop"].table) == 12
+
+
+def test_a_databases_row_numbers_are_not_taken_for_an_unnamed_id_column(tmp_path):
+    store(tmp_path / "shop.db", "rows", pd.DataFrame({"id": [7, 0], "x": [1, 2]}))
+    frame = SqlTable(f"sqlite:///{tmp_path}/shop.db", "rows", "shop").fetch()
+    assert [name for name, _ in columns_of(frame)] == ["id", "x"]
 
 
 @pytest.mark.parametrize(
     ("url", "cause"),
     [
         (f"oracle+oracledb://ann:{PASSWORD}@127.0.0.1/x", "needs a driver: install oracledb"),
-        (f"nosuch://ann:{PASSWORD}@127.0.0.1/x", "cannot be used"),
+        (f"nosuch://ann:{PASSWORD}@127.0.0.1/x", "a dialect such as postgresql"),
         (f"sqlite://ann:{PASSWORD}@127.0.0.1/x", "cannot be used"),
         (f"sqlite://ann:a@{PASSWORD}@127.0.0.1/x", "%40"),
         (f"sqlite://ann:{PASSWORD}/x", "cannot be used"),
