@@ -94,8 +94,10 @@ def enrol(
     from fedguild.ledger.guild import check_name
 
     place, voter = _acting(target, url, member, account)
-    if any(name == known.name for known in place.history.members):
-        raise InputError(f"the contract already has a member {name!r}")
+    for known in place.history.members:
+        if known.name == name:
+            hint = "" if known.active else ", who has left. A name is never reused: choose another"
+            raise InputError(f"the contract already has a member {name!r}{hint}")
     motion = "vote_to_enrol", parse_address(address), check_name(name)
     _vote(place, voter, f"{name} is enrolled", *motion)
 
@@ -135,6 +137,8 @@ def rotate(
     address = create_account(to)
     place.guild.send(holder, "rotate", address)
     typer.echo(f"The seat has moved to {address}, whose keystore is {to}")
+    if not place.guild.chain.is_embedded:
+        typer.echo("Send that address a little ether, for its claims and votes", err=True)
 
 
 @app.command()
@@ -155,7 +159,10 @@ def deposit(
 
     place = Place.find(target, url)
     asset = payouts.asset_at(place.guild.chain, token)
-    units, payer = asset.parse(amount), place.payer(account)
+    payer = place.payer(account)
+    if token:  # a mistyped address is no token, rather than one without decimal places
+        payouts.balance_of(place.guild.chain, payer.address, asset)
+    units = asset.parse(amount)
     if place.writer is not None:
         place.writer.flush()  # or stale shares would split the deposit
     recorded = place.run(run)
@@ -181,6 +188,8 @@ def claim(
     """Withdraw what a member has earned from all runs."""
     from fedguild.ledger import payouts
 
+    if to and token and to.lower() == token.lower():
+        raise InputError("--to names the token's own contract, where the money would be lost")
     place, holder = _acting(target, url, member, account)
     guild, chain = place.guild, place.guild.chain
     asset, earnings = payouts.asset_at(chain, token), payouts.earnings_of(guild, holder.address)

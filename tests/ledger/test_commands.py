@@ -53,6 +53,10 @@ def test_a_token_is_claimed_only_on_request(local, deploy):
     fedguild("ledger", "deposit", local.folder, "2.5", "--token", token)
     claim = "ledger", "claim", local.folder, "--member", "bee"
     assert f"with --token {token}" in fedguild(*claim)
+    with pytest.raises(InputError, match="would be lost"):
+        fedguild(*claim, "--token", token, "--to", token.lower())
+    with pytest.raises(InputError, match="no ERC-20 token"):
+        fedguild("ledger", "deposit", local.folder, "2.5", "--token", local.payer.address)
     assert "bee claimed 1.25 <i>TK" in fedguild(*claim, "--token", token)
 
 
