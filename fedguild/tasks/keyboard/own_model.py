@@ -35,6 +35,8 @@ def read_own_model(path: Path, vocabulary_path: Path) -> Keyboard | GeneralText:
         model = keras.saving.load_model(path, compile=False, safe_mode=True)
     except Exception as error:  # Keras, h5py and zipfile raise many kinds at a damaged file
         raise InputError(f"{path} is not a usable .keras model: {error}") from error
+    if any(array.dtype.kind == "f" and np.isnan(array).any() for array in model.get_weights()):
+        raise InputError(f"{path} has weights that are NaN, as after training that diverged.")
     if {layer.name for layer in model.layers} >= LAYERS.keys() and len(model.inputs) == 3:
         return _taken_over(model, words, vocabulary_path)
     key = files.file_hash(path), words
@@ -80,6 +82,11 @@ def _written_lines(model: Any, words: list[str], path: Path) -> Iterator[str]:
         ids = np.full((_LINES_AT_ONCE, 1), start, np.int32)
         for _ in range(_LINE_LENGTH):
             totals = (_next_chances(model, ids, len(words), path) * is_writable).cumsum(axis=1)
+            if ids.shape[1] == 1 and not totals.any():
+                raise InputError(
+                    f"{path} predicts no word after {words[start]!r}, with which a line begins. "
+                    f"Name the id that begins a line {LAST_WORDS[1]} in its vocabulary."
+                )
             drawn = np.sum(totals < generator.random((len(ids), 1)) * totals[:, -1:], axis=1)
             ids = np.column_stack([ids, drawn.astype(np.int32)])
         yield from (" ".join(words[number] for number in line[1:]) for line in ids)

@@ -105,6 +105,15 @@ def test_any_other_next_word_model_teaches_the_start(tmp_path, steps):
         started(tmp_path, options)
 
 
+@pytest.mark.parametrize(("logit", "problem"), [(np.nan, "NaN"), (1e3, "no word after ''")])
+def test_a_model_that_can_write_nothing_is_refused(tmp_path, logit, problem):
+    padder = keras.layers.Embedding(4, 4, weights=[logit * np.eye(4)[[0] * 4]])
+    keras.Sequential([keras.Input((None,), dtype="int32"), padder]).save(tmp_path / "own.keras")
+    (tmp_path / "vocabulary.txt").write_text("\nred\ngreen\nblue")
+    with pytest.raises(InputError, match=problem):
+        started(tmp_path, TINY | {"start": "own.keras"})
+
+
 @pytest.mark.parametrize(
     ("model", "problem"),
     [
