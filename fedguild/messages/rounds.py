@@ -21,6 +21,10 @@ class RoundInput:
     model: Model
     setup: Tagged
 
+    def __post_init__(self) -> None:
+        if not 0 <= self.round < 2**31:  # learners take it for a seed
+            raise ValueError("no round has this number")
+
 
 def model_file_hash(round_input: RoundInput) -> str:
     return hashlib.sha256(files.stored_bytes(round_input)).hexdigest()

@@ -40,6 +40,11 @@ class Encoding:
     dates: DateOrder | None = None
     weight_caps: dict[str, float] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        features = self.features
+        if not 0 < len(features.names) == len(features.means) == len(features.inverse_spreads):
+            raise ValueError("each input needs a mean and a spread")
+
     @property
     def agreed_classes(self) -> AgreedClasses:
         return AgreedClasses(self.classes, self.by_positive)
@@ -86,7 +91,8 @@ class Encoding:
         marks[:, : len(_UNITS)] /= _UNITS
         if marks.shape[1] > len(_UNITS):
             # The arcsine makes bins finer near 0 and 1, where a good model's scores crowd.
-            angles = np.arcsin(np.sqrt(predictions[:, 1].clip(0, 1 - 1e-9))) / (np.pi / 2)
+            scores = np.nan_to_num(predictions[:, 1])  # a model that overflows shows in its loss
+            angles = np.arcsin(np.sqrt(scores.clip(0, 1 - 1e-9))) / (np.pi / 2)
             bins = (angles * _SCORE_BINS).astype(int) + targets.astype(int) * _SCORE_BINS
             marks[np.arange(len(marks)), len(_UNITS) + bins] = 1
         return marks

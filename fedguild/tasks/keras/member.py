@@ -163,9 +163,7 @@ class TableLearner:
         return self._rows.examples(encoding)
 
     def _open(self, setup: KerasSetup, model: Model) -> tuple["KerasNetwork", Array, Examples]:
-        network, weights = setup.network(self._context.policy.allow), setup.weights(model)
-        if len(weights) != sum(network.sizes):
-            raise ProtocolError("the weights do not fit the model")
+        network, weights = setup.opened(model, self._context.policy.allow)
         if self._last is None or self._last[0] != setup.encoding:
             self._last = setup.encoding, self._examples(setup.encoding)
         return network, weights, self._last[1]

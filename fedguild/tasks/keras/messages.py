@@ -10,6 +10,7 @@ import numpy as np
 from fedguild.data.data_set import NO_KEYS, DataSet
 from fedguild.data.labels import Labels
 from fedguild.data.tables import NO_HABITS, Habits
+from fedguild.errors import ProtocolError
 from fedguild.messages.rounds import Model
 from fedguild.models.keras_blueprint import check_approved
 from fedguild.tasks.keras.classes import AgreedClasses
@@ -101,6 +102,10 @@ class KindVote:
 
     columns: tuple[str, ...]
 
+    def __post_init__(self) -> None:
+        if not self.columns:
+            raise ValueError("a vote needs a column")
+
 
 @tagged("ClassCount")
 class ClassCount:
@@ -135,6 +140,15 @@ class KerasSetup:
     def weights(self, model: Model) -> Array:
         parts = [*(array.ravel() for array in model.values()), self.frozen]
         return np.concatenate(parts, dtype=np.float32)
+
+    def opened(self, model: Model, allowed: Collection[str] = ()) -> tuple["KerasNetwork", Array]:
+        """The network and its weights, for a model from a message or a file."""
+        network, parts = self.network(allowed), [*model.values(), self.frozen]
+        if self.frozen.ndim != 1 or sum(part.size for part in parts) != sum(network.sizes):
+            raise ProtocolError("the weights do not fit the model")
+        if any(part.dtype.kind != "f" or np.isnan(part).any() for part in parts):
+            raise ProtocolError("the model's weights are not real numbers")
+        return network, self.weights(model)
 
 
 @tagged("KerasExam")

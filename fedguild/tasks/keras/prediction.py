@@ -1,6 +1,7 @@
 """Scoring new rows with a member's copy of the model, once they are checked against training."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,18 +15,21 @@ from fedguild.data.new_rows import check_new_rows, logger
 from fedguild.data.shared_rows import DEFAULT_ID
 from fedguild.data.spelling import category
 from fedguild.data.tables import Table, read_table
+from fedguild.errors import InputError, ProtocolError
 from fedguild.jobs.own_folder import own_folder
-from fedguild.messages.rounds import MODEL_FILE, RoundInput
+from fedguild.messages.rounds import MODEL_FILE, Model, RoundInput
 from fedguild.models.parts import prediction_columns
+from fedguild.serving.recorded import check_recorded
 from fedguild.tasks.keras.cellwise import CellwiseTable
 from fedguild.tasks.keras.encoding import Encoding
 from fedguild.tasks.keras.inputs import USUAL_SPREADS
 from fedguild.tasks.keras.layer_chain import LayerChain
-from fedguild.tasks.keras.messages import PART_FILE, KerasPart, KerasSetup
+from fedguild.tasks.keras.messages import KERAS_FILE, PART_FILE, KerasPart, KerasSetup
 from fedguild.tasks.keras.rows import odd_values
 from fedguild.wire import Array, tagged
 
 SEEN_FILE = "seen.msgpack"
+_MISFITS = (ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError)
 
 
 @tagged("KerasSeen")
@@ -53,7 +57,11 @@ class SeenValues:
 
 def predict(run: Path, data: Mapping[str, Path], insist: bool = False) -> dict[str, Array]:
     """Each file's rows, in order. Without an id column, the ids are row numbers from 1."""
-    blocks = [_score(own_folder(run, name, PART_FILE), path, insist) for name, path in data.items()]
+    blocks = []
+    for member, path in data.items():
+        folder = own_folder(run, member, PART_FILE)
+        check_recorded(folder, member, unused=[KERAS_FILE])
+        blocks.append(_score(folder, path, insist))
     return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
 
 
@@ -72,13 +80,26 @@ def _score(folder: Path, path: Path, insist: bool) -> dict[str, Array]:
     check_new_rows(_seen(folder, encoding), table, insist=insist)
     if isinstance(table, CellwiseTable):
         _warn_of_words(table, encoding.features)
-    inputs = encoding.inputs(table)
-    if chain := LayerChain.of(setup.blueprint, round_input.model):
-        outputs = chain.predict(inputs, len(encoding.classes))
-    else:
-        outputs = setup.network().predict(setup.weights(round_input.model), inputs)
+    try:
+        outputs = _outputs(setup, round_input.model, encoding.inputs(table))
+    except ProtocolError as error:
+        raise InputError(f"{folder / MODEL_FILE} is damaged: {error}") from error
     predictions = outputs if encoding.classes else encoding.target.restore(outputs)
     return {"id": np.array(ids, object), **prediction_columns(predictions, encoding.classes)}
+
+
+def _outputs(setup: KerasSetup, model: Model, inputs: Array) -> Array:
+    classes = len(setup.encoding.classes)
+    # What the chain cannot follow is left to Keras, which checks a model as it builds it.
+    with suppress(*_MISFITS), np.errstate(all="ignore"):
+        if chain := LayerChain.of(setup.blueprint, model):
+            outputs = chain.predict(inputs, classes)
+            if outputs.shape[1:] == (classes,) * bool(classes) and np.isfinite(outputs).all():
+                return outputs
+    network, weights = setup.opened(model)
+    if not np.isfinite(outputs := network.predict(weights, inputs)).all():
+        raise ProtocolError("its predictions are not finite")
+    return outputs
 
 
 def _seen(folder: Path, encoding: Encoding) -> Features:

@@ -31,6 +31,10 @@ class Schema:
     weighted: tuple[str, ...] = ()
     dates: DateOrder | None = None
 
+    def __post_init__(self) -> None:
+        if not {*self.text, *self.numbers, *self.special} <= set(self.columns):
+            raise ValueError("the schema describes a column that it does not list")
+
     @property
     def numeric(self) -> list[str]:
         return [name for name in self.columns if name not in self.text]

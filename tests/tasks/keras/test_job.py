@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -22,8 +23,9 @@ from fedguild.models.quiet_tensorflow import keras
 from fedguild.privacy.settings import Budget
 from fedguild.runtime.policy import Policy
 from fedguild.tasks.keras.member import TableLearner
-from fedguild.tasks.keras.messages import KerasEvaluation, KerasOptions, KerasSetup
+from fedguild.tasks.keras.messages import KerasEvaluation, KerasOptions, KerasSetup, KindVote
 from fedguild.tasks.keras.rows import read_member_rows
+from fedguild.tasks.keras.schema import Schema
 from fedguild.tasks.keras.server import first_model
 from fedguild.tasks.keras.task import TASK
 from fedguild.wire import Tagged
@@ -136,6 +138,38 @@ def test_a_new_process_binds_columns_by_name_and_takes_an_unseen_category(traine
     pd.testing.assert_frame_equal(
         pd.read_csv(tmp_path / "out.csv"), predict(trained[0], PEOPLE[:8])
     )
+
+
+def test_a_damaged_model_predicts_nothing(trained, tmp_path):
+    own = shutil.copytree(trained[0] / "members" / "a", tmp_path / "a")
+    (own / "model.keras").unlink()  # which `predict` does not use
+    assert len(predict(own, PEOPLE[:8])) == 8
+    sound = files.load(own / MODEL_FILE, RoundInput)
+    name, kernel = next(iter(sound.model.items()))
+
+    def refused(array, message):
+        files.store(own / MODEL_FILE, replace(sound, model=sound.model | {name: array}))
+        with pytest.raises(FedguildError, match=message):
+            predict(own, PEOPLE[:8])
+
+    refused(-kernel, "differs from the file that a signed for")
+    shutil.rmtree(own / "receipts")
+    refused(kernel[1:], "damaged: the weights do not fit")
+    refused(kernel * np.nan, "damaged: .* not real numbers")
+    refused(kernel * np.inf, "damaged: its predictions are not finite")
+
+
+def test_malformed_descriptions_are_refused_and_an_overflow_shows_in_the_loss(trained):
+    encoding = setup_of(trained[0]).encoding
+    for make, message in [
+        (partial(Schema, ("age",), text=("city",)), "does not list"),
+        (partial(RoundInput, -1, {}, Tagged("", b"")), "no round"),
+        (partial(KindVote, ()), "needs a column"),
+        (partial(replace, encoding, features=replace(encoding.features, means=())), "needs a mean"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            make()
+    assert np.isnan(encoding.marks(np.ones(1), np.full((1, 2), np.nan), private=False)[0, 1])
 
 
 def test_a_quantity_is_predicted_in_its_own_units_and_public_rows_score_members(tmp_path):
