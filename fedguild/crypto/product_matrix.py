@@ -12,6 +12,7 @@ from fedguild.errors import ProtocolError, RefusalError
 from fedguild.wire import Array, tagged
 
 COLUMN_NORM = 2.0**24
+_LEAST_SCALE = 1e-200  # a product that is divided by less could overflow
 
 
 @tagged("EncryptedMatrix")
@@ -42,7 +43,7 @@ class Receiver:
         self.encrypted = EncryptedMatrix(self._key.public(), encrypted)
 
     def open(self, product: MaskedProduct) -> Array:
-        if not 0 < product.scale < np.inf:
+        if not _LEAST_SCALE < product.scale < np.inf:
             raise ProtocolError("a product's scale is not a positive number")
         slots = self._key.decrypt(product.masked.ciphertexts)
         share = product.masked.share(slots, (len(self._scales), *product.share.shape[1:2]))

@@ -107,6 +107,13 @@ def test_a_matrix_beyond_its_bound_is_refused(value):
         lender.multiply(np.full((3, 1), value), 10)
 
 
+def test_a_scale_that_would_overflow_the_product_is_refused():
+    receiver = Receiver(np.ones((3, 1)), 1)
+    product = Lender(receiver.encrypted).multiply(np.ones((3, 1)), 1)
+    with pytest.raises(ProtocolError, match="scale"):
+        receiver.open(MaskedProduct(product.masked, product.share, 1e-320))
+
+
 def test_malformed_messages_are_refused(keys):
     secret, public = keys
     ones = np.ones((5, 1), np.int64)

@@ -78,6 +78,8 @@ def _counts(holdings: Holdings, question: object, secret_file: Path) -> Array:
                 raise ProtocolError("the question names a column twice, or an unknown one")
             sums = [exact_sums(holdings.columns[column][1]) for column in columns]
             if not most_names:
+                if not sums:
+                    raise ProtocolError("the question asks for neither names nor columns")
                 return np.concatenate(sums)
             size = union.table_size(most_names)
             return np.concatenate(

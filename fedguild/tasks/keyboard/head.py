@@ -32,6 +32,7 @@ class Head:
     def __post_init__(self) -> None:
         if self.kernel.ndim != 2 or self.bias.shape != self.kernel.shape[1:]:
             raise ValueError("a head needs a column of weights and a bias for each token")
+        _check_real(self.kernel, self.bias)
 
     def __call__(self, hidden: Array) -> Array:
         logits: Array = hidden @ self.kernel + self.bias
@@ -57,6 +58,7 @@ class Whitening:
     def __post_init__(self) -> None:
         if self.matrix.shape != 2 * self.mean.shape or {self.mean.ndim, self.scales.ndim} != {1}:
             raise ValueError("a whitening needs a mean, a square matrix and scales")
+        _check_real(self.mean, self.matrix, self.scales)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -70,6 +72,11 @@ class Whitening:
 
     def features(self, hidden: Array) -> Array:
         return np.pad((hidden - self.mean) @ self.matrix, [(0, 0), (0, 1)], constant_values=1)
+
+
+def _check_real(*arrays: Array) -> None:
+    if not all(map(np.isrealobj, arrays)):
+        raise ValueError("weights are real numbers")
 
 
 def first_logits(weights: Weights, head: Head | None, tokens: int) -> Head:

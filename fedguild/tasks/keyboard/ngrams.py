@@ -33,7 +33,8 @@ class Ngrams:
 
     def __post_init__(self) -> None:
         check_grams(self.grams)
-        if self.counts.shape != self.grams.shape[:1] or not np.all(self.counts > 0):
+        fit = self.counts.shape == self.grams.shape[:1] and np.isrealobj(self.counts)
+        if not (fit and np.all(self.counts > 0)):
             raise ValueError("each n-gram needs a positive count")
 
     @staticmethod
