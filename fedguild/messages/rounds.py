@@ -22,7 +22,7 @@ class RoundInput:
     setup: Tagged
 
     def __post_init__(self) -> None:
-        if not 0 <= self.round < 2**31:  # learners take it for a seed
+        if not 0 < self.round < 2**31:  # learners take it for a seed
             raise ValueError("no round has this number")
 
 

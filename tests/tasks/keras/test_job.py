@@ -163,7 +163,7 @@ def test_malformed_descriptions_are_refused_and_an_overflow_shows_in_the_loss(tr
     encoding = setup_of(trained[0]).encoding
     for make, message in [
         (partial(Schema, ("age",), text=("city",)), "does not list"),
-        (partial(RoundInput, -1, {}, Tagged("", b"")), "no round"),
+        (partial(RoundInput, 0, {}, Tagged("", b"")), "no round"),
         (partial(KindVote, ()), "needs a column"),
         (partial(replace, encoding, features=replace(encoding.features, means=())), "needs a mean"),
     ]:
