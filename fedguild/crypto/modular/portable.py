@@ -35,12 +35,9 @@ class PortableRing:
 
     def products(self, elements: Elements, index: Index) -> Elements:
         """On one core: a multiplication takes less time than handing the GIL to another thread."""
-        modulus, results = self._modulus, np.empty(len(index), object)
-        for at, row in enumerate(index):
-            product, *factors = elements[row].tolist()
-            for factor in factors:
-                product = product * factor % modulus
-            results[at] = product
+        results: Elements = elements[index[:, 0]]
+        for column in index.T[1:]:
+            results = results * elements[column] % self._modulus
         return results
 
     def tabulate(self, elements: Elements) -> Table:

@@ -3,13 +3,14 @@
 It is portable.py with its table products compiled, on 64-bit words, so that they use all cores.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import gmpy2
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core.cgutils import pack_array
 from numba.extending import intrinsic
 
 from fedguild.crypto.kernels import kernel
@@ -21,6 +22,8 @@ from fedguild.wire import Array
 _BLOCK = 8  # words in one unrolled step
 _ROWS_A_THREAD = 32
 _WORD_BITS = 64
+_WORD, _WIDE = ir.IntType(_WORD_BITS), ir.IntType(3 * _WORD_BITS)
+_TOTAL = types.UniTuple(types.uint64, 3)
 _ZERO, _ONE = np.uint64(0), np.uint64(1)
 
 
@@ -65,24 +68,45 @@ def _integers(words: Array) -> Elements:
     return np.fromiter(to_integers(words.view(np.uint8)), object)
 
 
+def _emit_sum(builder: Any, total: Any, pairs: Iterable[tuple[Any, Any]]) -> Any:
+    """The total plus each pair's product. A total is three words, lowest first."""
+    shifts = [_WIDE(place * _WORD_BITS) for place in range(3)]
+    joined = _WIDE(0)
+    for place, shift in enumerate(shifts):
+        part = builder.zext(builder.extract_value(total, place), _WIDE)
+        joined = builder.or_(joined, builder.shl(part, shift))
+    for pair in pairs:
+        joined = builder.add(joined, builder.mul(*(builder.zext(each, _WIDE) for each in pair)))
+        parts = [builder.trunc(builder.lshr(joined, shift), _WORD) for shift in shifts]
+        # An empty instruction that needs the total now. LLVM would otherwise do all of the
+        # multiplications first, and keep their results on the stack.
+        builder.asm(ir.FunctionType(ir.VoidType(), [_WORD] * 3), "", "r,r,r", parts, True)
+    return pack_array(builder, parts)
+
+
 @intrinsic  # type: ignore[untyped-decorator]
 def _add_product(_typing: Any, total: Any, left: Any, right: Any) -> Any:
-    """`total + left * right`, where a total is three words, lowest first."""
-    word, wide = ir.IntType(_WORD_BITS), ir.IntType(3 * _WORD_BITS)
-    shifts = [wide(place * _WORD_BITS) for place in range(3)]
+    def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return _emit_sum(builder, arguments[0], [arguments[1:]])
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        result = builder.mul(*(builder.zext(factor, wide) for factor in arguments[1:]))
-        joined = wide(0)
-        for place, shift in enumerate(shifts):
-            part = builder.zext(builder.extract_value(arguments[0], place), wide)
-            joined = builder.or_(joined, builder.shl(part, shift))
-        result = builder.add(joined, result)
-        parts = [builder.trunc(builder.lshr(result, shift), word) for shift in shifts]
-        return context.make_tuple(builder, signature.return_type, parts)
+    return _TOTAL(_TOTAL, types.uint64, types.uint64), generate
 
-    triple = types.UniTuple(types.uint64, 3)
-    return triple(triple, types.uint64, types.uint64), generate
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _add_block(_typing: Any, total: Any, left: Any, low: Any, right: Any, high: Any) -> Any:
+    """Adds `left[low + step] * right[high - step]` for each step of a block."""
+
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        def words(kind: Any, array: Any, start: Any, direction: int) -> Iterator[Any]:
+            first = builder.gep(context.make_array(kind)(context, builder, array).data, [start])
+            for step in range(_BLOCK):
+                yield builder.load(builder.gep(first, [_WORD(direction * step)]))
+
+        pairs = zip(words(left, *arguments[1:3], 1), words(right, *arguments[3:], -1), strict=True)
+        return _emit_sum(builder, arguments[0], pairs)
+
+    are_contiguous = left.layout == right.layout == "C"
+    return (_TOTAL(_TOTAL, left, low, right, high), generate) if are_contiguous else None
 
 
 @kernel
@@ -97,12 +121,9 @@ def _multiply(number: Array, factor: Array, modulus: Array, inverse: Any, quotie
     for column in range(size + length):
         first, last = max(0, column - length + 1), min(column, size - 1)
         for block in range(first // _BLOCK, last // _BLOCK + 1):
-            # Unsigned places spare the test for a negative index.
-            low, high = np.uint64(block * _BLOCK), np.uint64(_BLOCK + column - block * _BLOCK)
-            for step in range(_BLOCK):
-                at, opposite = low + np.uint64(step), high - np.uint64(step)
-                total = _add_product(total, factor[at], number[opposite])
-                total = _add_product(total, quotient[at], modulus[opposite])
+            low, high = block * _BLOCK, _BLOCK + column - block * _BLOCK
+            total = _add_block(total, factor, low, number, high)
+            total = _add_block(total, quotient, low, modulus, high)
         if column < size:
             quotient[column] = total[0] * inverse
             total = _add_product(total, quotient[column], modulus[_BLOCK])
