@@ -4,8 +4,12 @@ import os
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from functools import cache
 from itertools import pairwise
-from typing import TypeVar
+from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -40,3 +44,14 @@ def map_slices(work: Callable[[slice], Result], count: int, smallest: int = 1) -
     parts = max(1, min(core_count(), count // max(1, smallest)))
     bounds = [count * part // parts for part in range(parts + 1)]
     return parallel_map(work, [slice(*pair) for pair in pairwise(bounds)])
+
+
+def one_blas_thread() -> AbstractContextManager[object]:
+    """For many small products with other work between them, through which idle threads spin."""
+    limit: AbstractContextManager[object] = _libraries().limit(limits=1, user_api="blas")
+    return limit
+
+
+@cache
+def _libraries() -> Any:
+    return ThreadpoolController()

@@ -18,7 +18,7 @@ from fedguild.wire import Array
 
 Weights = dict[str, Array]
 
-_LOGITS_AT_ONCE = 2**19
+_LOGITS_AT_ONCE = 2**20
 
 
 class Sizes(NamedTuple):

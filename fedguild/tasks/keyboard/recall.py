@@ -6,6 +6,7 @@ from itertools import chain
 
 import numpy as np
 
+from fedguild.crypto.parallel import one_blas_thread
 from fedguild.tasks.keyboard.keyboard import BARRED, Keyboard
 from fedguild.tasks.keyboard.text import Tokens
 from fedguild.tasks.keyboard.tokens import is_word
@@ -56,8 +57,9 @@ def line_outcomes(keyboard: Keyboard, lines: Sequence[Tokens]) -> Array:
     places, typed = np.full((2, len(targets)), _LONGEST_PREFIX + 1)
     letters = np.array(vocabulary.words, f"U{_LONGEST_PREFIX}")[:, None].view(np.uint32)
     marks = np.flatnonzero(vocabulary.is_mark)
-    for block, scores in keyboard.scores(list(filter(None, encoded))):
-        places[block], typed[block] = _offers(scores, targets[block], marks, letters)
+    with one_blas_thread():
+        for block, scores in keyboard.scores(list(filter(None, encoded))):
+            places[block], typed[block] = _offers(scores, targets[block], marks, letters)
 
     is_counted = ~vocabulary.is_mark[targets]
     lengths = np.fromiter((len(word) for line in lines for word in line if is_word(word)), np.int64)

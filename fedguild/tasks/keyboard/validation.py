@@ -1,11 +1,13 @@
 """Held-out public lines, on which each round is watched and the members are scored."""
 
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
+from fedguild.crypto.parallel import one_blas_thread, parallel_map
 from fedguild.errors import ProtocolError
 from fedguild.messages.rounds import RoundInput
 from fedguild.models.flat import sizes_of
@@ -18,10 +20,12 @@ from fedguild.tasks.keyboard.pretraining import essential_tokens
 from fedguild.tasks.keyboard.rows import Line
 from fedguild.tasks.keyboard.text import PublicText
 from fedguild.tasks.keyboard.training import ScoringGradient
+from fedguild.wire import Array
 
 # Tokens times weights that each party spends on checking a round: large models are checked rarely.
 _VALIDATION_WORK = 5 * 10**8
 _FEWEST_TOKENS, _MOST_TOKENS, _MOST_TOKENS_WITHOUT_PRIVACY = 512, 8192, 2048
+_LINES_AT_ONCE = 256
 
 
 def validated(
@@ -56,6 +60,16 @@ def scored_training(
 
 def _validation(weights: Weights, language: Language, lines: list[Line]) -> Validation:
     """Without the counts of phrases, which do not change from round to round."""
+    ordered = sorted(lines, key=len)  # so that those of a batch end together
+    batches = [ordered[n : n + _LINES_AT_ONCE] for n in range(0, len(lines), _LINES_AT_ONCE)]
+    with one_blas_thread():
+        totals = sum(parallel_map(partial(_totals, weights, language), batches), np.zeros(4))
+    loss, tokens, hits, words = totals.tolist()
+    return Validation(loss / max(1, tokens), hits / max(1, words), "top-1 recall")
+
+
+def _totals(weights: Weights, language: Language, lines: list[Line]) -> Array:
+    """The loss and the known tokens, then the hits and the words."""
     vocabulary = language.vocabulary
     targets = np.fromiter(chain.from_iterable(lines), np.int64)
     loss, hits, marks = 0.0, 0, np.flatnonzero(vocabulary.is_mark)
@@ -66,4 +80,4 @@ def _validation(weights: Weights, language: Language, lines: list[Line]) -> Vali
         chances[:, marks] = -1
         hits += int(np.count_nonzero(chances.argmax(axis=1) == own))
     tokens, words = np.sum(targets != vocabulary.unknown), np.sum(~vocabulary.is_mark[targets])
-    return Validation(loss / max(1, int(tokens)), hits / max(1, int(words)), "top-1 recall")
+    return np.array([loss, tokens, hits, words])
