@@ -21,6 +21,7 @@ from fedguild.clients.vertical.regression.table import (
     sample,
 )
 from fedguild.crypto.banded import Banded
+from fedguild.data.memory import release_freed_memory
 from fedguild.ledger.records import Estimate
 from fedguild.mpc.array import Shared, concatenate
 from fedguild.mpc.products import gram, matmul
@@ -58,6 +59,7 @@ async def member_scores(
     own, count = gram_of(with_constant(usual)), len(usual)
     factors = shapley.taming(own.diagonal() / count)
     columns = usual.mapped(lambda rows: rows * factors[1:])
+    release_freed_memory()
     held_out = await input_blocks(mpc, columns, widths, bound=limit)
     owners = [name for name, width in widths.items() for _ in range(width)]
     if not large_halvings(table.rows, table.width):

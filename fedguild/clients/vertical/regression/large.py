@@ -32,6 +32,7 @@ from fedguild.clients.vertical.regression.step import (
     beyond_limit,
     newton_step,
 )
+from fedguild.data.memory import release_freed_memory
 from fedguild.mpc import functions
 from fedguild.mpc.array import Bits, Shared, stack
 from fedguild.mpc.inverse import WIDE
@@ -103,6 +104,7 @@ class LargeDescent:
         """The next weights, and whether they are the last."""
         if not self.steps_on_stage:
             del self.stage  # a sample is a copy, and two are not held at once
+            release_freed_memory()
             self.stage, self.last, self.last_fall = self.loss.sampled(self.ahead.pop(0)), None, None
         mpc, stage, table = self.mpc, self.stage, self.stage.table
         is_near = not table.halved or (table.halved <= _NEAR and self.has_left_first)
