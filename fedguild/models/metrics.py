@@ -23,11 +23,17 @@ def evaluate(labels: Array, predictions: Array) -> dict[str, float]:
         return {"rmse": loss**0.5}
     metrics = {"log_loss": loss, "accuracy": float(np.mean(predictions.argmax(axis=1) == labels))}
     if predictions.shape[1] == 2 and len(np.unique(labels)) == 2:
-        from sklearn.metrics import auc, roc_curve  # slow to import, and scoring does not need it
-
-        false, true, _ = roc_curve(labels, predictions[:, 1])
-        return {"auc": float(auc(false, true)), **metrics, "ks": float(np.abs(true - false).max())}
+        false, true = _roc_curve(labels, predictions[:, 1])
+        auc, ks = float(np.trapezoid(true, false)), float(np.abs(true - false).max())
+        return {"auc": auc, **metrics, "ks": ks}
     return metrics
+
+
+def _roc_curve(labels: Array, scores: Array) -> Array:
+    """The false and true positive rates. scikit-learn's takes most of a second to import."""
+    ranks = np.unique(-scores, return_inverse=True)[1] + 1
+    counts = np.cumsum([np.bincount(ranks, labels == label) for label in (0, 1)], axis=1)
+    return np.asarray(counts / counts[:, -1:])
 
 
 def lift(metrics: Mapping[str, float], baseline: Mapping[str, float]) -> dict[str, float]:
