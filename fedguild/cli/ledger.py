@@ -45,9 +45,10 @@ def deploy(
     import tomli_w
 
     from fedguild.ledger.accounts import create_account, parse_address
+    from fedguild.ledger.founding import found_guild
     from fedguild.ledger.guild import check_name
     from fedguild.ledger.records import is_url
-    from fedguild.ledger.writer import CHAIN_FILE, found_guild
+    from fedguild.ledger.writer import CHAIN_FILE
 
     url = url or str(out / CHAIN_FILE)
     if is_url(url) and account is None:

@@ -228,7 +228,7 @@ def _is_horizontal(name: str) -> bool:
 def _found(
     folder: Path, cards: tuple[MemberCard, ...], address: str, ledger: LedgerSettings
 ) -> Federation:
-    from fedguild.ledger.writer import found_guild
+    from fedguild.ledger.founding import found_guild
 
     host, _ = split_address(address)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -1,7 +1,8 @@
 """The coordinator's side of the ledger: it gathers signatures and gets rounds onto the chain.
 
 A signed round goes to the run folder first and to the chain after, so a chain that is out of
-reach delays the record and loses nothing.
+reach delays the record and loses nothing. web3 takes a second to import, so only a use of the chain
+loads it.
 """
 
 import functools
@@ -9,6 +10,7 @@ import logging
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
@@ -22,27 +24,24 @@ from fedguild.errors import (
     RevertError,
 )
 from fedguild.ledger import entries, shares
-from fedguild.ledger.accounts import create_account, load_account, parse_address
-from fedguild.ledger.chain import Chain
+from fedguild.ledger.accounts import load_account, parse_address
 from fedguild.ledger.device_tallies import SignedTally
-from fedguild.ledger.guild import Guild
-from fedguild.ledger.history import History
 from fedguild.ledger.records import (
     MAX_QUORUM,
-    MAX_SEATS,
     NO_ROUND,
-    WHOLE,
     LedgerSettings,
     Outcome,
     Proposal,
     RoundNotes,
-    Seat,
     SignedRound,
     Terms,
     is_url,
 )
 from fedguild.ledger.vouchers import RoundEvidence
 from fedguild.wire import tagged
+
+if TYPE_CHECKING:
+    from fedguild.ledger.guild import Guild
 
 LEDGER_FOLDER = "ledger"
 MANIFEST_FILE = "cover"
@@ -70,14 +69,6 @@ class LedgerManifest:
 @tagged("DerivedFiles")
 class DerivedFiles:
     hashes: dict[str, str]  # SHA-256 in hex, by path in the run folder
-
-
-def found_guild(url: str, account: Path, members: Mapping[str, str]) -> Guild:
-    """Deploy a contract for many runs. A missing embedded chain is created, and so is its payer."""
-    if not is_url(url):
-        create_account(account)
-    payer = load_account(account)
-    return Guild.deploy(Chain(url, patron=payer.address), payer, members)
 
 
 class LedgerWriter:
@@ -125,7 +116,10 @@ class LedgerWriter:
         return LedgerWriter(run_folder)
 
     @functools.cached_property
-    def guild(self) -> Guild:
+    def guild(self) -> "Guild":
+        from fedguild.ledger.chain import Chain
+        from fedguild.ledger.guild import Guild
+
         return Guild.of(Chain(self.url), self.terms.domain)
 
     def seal(self, proposal: Proposal, signatures: Mapping[str, bytes]) -> SignedRound:
@@ -276,32 +270,8 @@ def _open_run(
 
 def _guild_and_terms(
     folder: Path, settings: LedgerSettings, identifier: bytes, task: str, accounts: dict[str, str]
-) -> tuple[Guild, Terms]:
-    majority = len(accounts) // 2 + 1
-    quorum = majority if settings.quorum is None else settings.quorum
-    most = min(len(accounts), MAX_QUORUM)
-    if len(accounts) <= MAX_SEATS and not majority <= quorum <= most:
-        raise InputError(f"[ledger] quorum must be a majority: from {majority} to {most}")
+) -> tuple["Guild", Terms]:
+    from fedguild.ledger.founding import guild_and_terms
+
     url, payer_home = _places(folder, settings.url, settings.account)
-    if settings.contract is None:
-        guild = found_guild(url, payer_home, accounts)
-        seats = [Seat(number, name, accounts[name]) for number, name in enumerate(sorted(accounts))]
-    else:
-        guild = Guild.at(Chain(url), settings.contract)
-        seats = _enrolled_seats(History(guild), accounts)
-    terms = Terms(
-        guild.domain, identifier, task, tuple(seats), quorum, round(settings.base_share * WHOLE)
-    )
-    return guild, terms
-
-
-def _enrolled_seats(history: History, accounts: dict[str, str]) -> list[Seat]:
-    seats = []
-    for name, account in accounts.items():
-        member = history.member(name)
-        if member.account != account:
-            raise InputError(f"{name} is enrolled as {member.account}, but signs as {account}")
-        if not member.active:
-            raise InputError(f"{name} has left the guild")
-        seats.append(Seat(member.seat, name, account))
-    return sorted(seats, key=lambda seat: seat.number)
+    return guild_and_terms(url, payer_home, settings, identifier, task, accounts)

@@ -5,8 +5,6 @@ from collections.abc import Collection
 from pathlib import Path
 
 from fedguild.errors import InputError
-from fedguild.ledger.chain import Chain
-from fedguild.ledger.guild import Guild
 from fedguild.ledger.records import Domain, LedgerSettings
 from fedguild.ledger.writer import LEDGER_FOLDER, MANIFEST_FILE, LedgerWriter
 from fedguild.messages.session import Card
@@ -49,6 +47,9 @@ def _domain(settings: LedgerSettings, folder: Path) -> Domain:
     """A run that has begun needs no chain to go on."""
     if (folder / LEDGER_FOLDER / MANIFEST_FILE).exists():
         return LedgerWriter(folder).terms.domain
+    from fedguild.ledger.chain import Chain  # slow to import
+    from fedguild.ledger.guild import Guild
+
     return Guild.at(Chain(str(settings.url)), str(settings.contract)).domain
 
 

@@ -35,3 +35,8 @@ def test_templates_are_read_without_loading_a_task():
     code += "; list(map(r.template_of, r.TASKS)); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"flwr", "numba", "scipy"} & set(loaded)
+
+
+def test_an_app_without_a_ledger_loads_no_chain():
+    code = "import sys; from fedguild.strategies import secure; print(*sys.modules)"
+    assert "web3" not in subprocess.check_output([sys.executable, "-c", code], text=True).split()
