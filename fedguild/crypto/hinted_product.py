@@ -23,12 +23,14 @@ from fedguild.crypto.grouped_matrix import GroupedMatrix
 from fedguild.crypto.packing import pack_bits, unpack_bits
 from fedguild.crypto.product_ring import DEGREE
 from fedguild.crypto.randomness import Stream, derive_key
-from fedguild.crypto.shared_product import MOST_PRECISION, ProductEvaluator, ProductKey, ProductPlan
+from fedguild.crypto.shared_product import MOST_PRECISION, ProductKey, ProductPlan
+from fedguild.crypto.ternary_product import TernaryEvaluator
 from fedguild.errors import ProtocolError
 from fedguild.wire import Array
 
 _MOST_BODY_BITS = 50  # rounding to these adds more noise than e does
 _PROBE_BITS = 20
+_USUAL_VECTORS = 256
 
 
 @dataclass(frozen=True)
@@ -48,12 +50,16 @@ class HintedPlan:
         return self.precision + math.ceil(math.log2(self.width) / 2)
 
     def product(self, vectors: int) -> ProductPlan:
-        """Of the secrets and the hint. The hint is sent once, so its upload does not count."""
-        plans = [
-            ProductPlan(1, DEGREE, self.height, self.precision, 1, 2, (1, DEGREE // each, each))
-            for each in (2**bits for bits in range(DEGREE.bit_length()))
-        ]
-        return replace(min(plans, key=lambda plan: plan.cost - plan.upload_cost), rows=vectors)
+        """Of the secrets and the hint, which is sent once for many of them."""
+        fewest = -(-self.height // DEGREE)
+        widths = (-(-self.height // tiles) for tiles in range(fewest, 4 * fewest + 1))
+        tiles = ((1, DEGREE // width, width) for width in widths)
+        plans = (
+            ProductPlan(_USUAL_VECTORS, DEGREE, self.height, self.precision, 1, 2, tile)
+            for tile in tiles
+        )
+        best = min(plans, key=lambda plan: plan.upload_cost + plan.download_cost)
+        return replace(best, rows=vectors)
 
 
 class MatrixSide:
@@ -81,8 +87,7 @@ class VectorSide:
     def __init__(self, plan: HintedPlan, seed: bytes, public: bytes, hint: list[bytes]) -> None:
         if len(seed) != 32:
             raise ProtocolError("the seed of a hint must have 32 bytes")
-        self._plan, self._evaluator = plan, ProductEvaluator(public)
-        self._hint = self._evaluator.load(plan.product(1), hint)
+        self._plan, self._evaluator = plan, TernaryEvaluator(plan.product(1), public, hint)
         self._public = [ring.without_body(a) for a in _public_polynomials(seed, plan.width)]
 
     def hide(self, words: Array) -> tuple[bytes, bytes, Array]:
@@ -91,7 +96,7 @@ class VectorSide:
         keys, pads = zip(*(_fresh_pad(self._public) for _ in words), strict=True)
         bodies = words + np.stack(pads)[:, : plan.width] + np.uint64(2 ** (dropped - 1))
         product = plan.product(len(words))
-        reply, share = self._evaluator.multiply(product, np.stack(keys), self._hint)
+        reply, share = self._evaluator.multiply(product, np.stack(keys))
         return pack_bits(bodies.ravel() >> np.uint64(dropped), plan.body_bits), reply, -share
 
 

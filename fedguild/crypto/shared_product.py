@@ -9,7 +9,7 @@ X and the shares are words, read as fractions of 2**64. P holds signed integers.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -72,11 +72,14 @@ class ProductPlan:
         return self.tiles[1] * self.tiles[2] * _UPLOAD
 
     @property
+    def download_cost(self) -> int:
+        return self.tiles[0] * self.tiles[2] * (_DOWNLOAD + DEGREE * self.sent_bits // 8)
+
+    @property
     def cost(self) -> int:
         rows, inner, columns = self.tiles
-        download = _DOWNLOAD + DEGREE * self.sent_bits // 8
         products = rows * inner * (_PLAINTEXT + columns * _PRODUCT)
-        return self.upload_cost + products + rows * columns * download
+        return self.upload_cost + products + self.download_cost
 
 
 @cache
@@ -159,17 +162,7 @@ class ProductEvaluator:
 
     def load(self, plan: ProductPlan, sent: list[bytes]) -> list[Any]:
         """What `encrypt` gave, ready for any number of products."""
-        _, inner, columns = plan.tiles
-        if len(sent) != inner * columns:
-            raise ProtocolError(f"expected {inner * columns} ciphertexts, not {len(sent)}")
-        if any(len(data) != ring.SEED_BYTES + _BODY_BYTES for data in sent):
-            raise ProtocolError("a ciphertext has the wrong length")
-        factors: list[Any] = []
-        for part in bands_of((len(sent), DEGREE), _CELLS_AT_ONCE):
-            packed = b"".join(data[ring.SEED_BYTES :] for data in sent[part])
-            bodies = _residues(packed, _BODY_BITS, len(sent[part]))
-            seeds = (data[: ring.SEED_BYTES] for data in sent[part])
-            factors += map(ring.from_body_and_seed, bodies, seeds)
+        factors = list(ciphertexts_of(plan, sent))
         for factor in factors:
             self._evaluator.transform_to_ntt_inplace(factor)
         return factors
@@ -180,7 +173,7 @@ class ProductEvaluator:
         """The reply to `encrypt`, and this side's share."""
         evaluator, level = self._evaluator, ring.context().first_parms_id()
         _, inner, columns = plan.tiles
-        product, kept, halves = seal.Ciphertext(), [], []
+        product, totals = seal.Ciphertext(), []
         coefficients = np.empty(math.prod(plan.tile), np.uint64)
         layout = plan.tile, plan.digits, plan.digit_bits, coefficients
         for top in range(0, plan.rows, plan.tile[0]):
@@ -196,17 +189,38 @@ class ProductEvaluator:
                     evaluator.add_inplace(total, product)
             for total in sums:
                 evaluator.transform_from_ntt_inplace(total)
-                body, half = ring.coefficients_of(total, 2)
-                kept.append(_results(plan, body))
-                halves.append(half)
-        reply = _rounded(np.concatenate(halves), plan.sent_bits)
-        return reply, ring.as_fractions(_assembled(plan, kept))
+                totals.append(ring.coefficients_of(total, 2))
+        return reply_and_share(plan, totals)
 
-    def _zero(self) -> Any:
+    def fresh_zero(self) -> Any:
         zero = seal.Ciphertext()
         self._encryptor.encrypt_zero(zero)
-        self._evaluator.transform_to_ntt_inplace(zero)
         return zero
+
+    def _zero(self) -> Any:
+        self._evaluator.transform_to_ntt_inplace(zero := self.fresh_zero())
+        return zero
+
+
+def ciphertexts_of(plan: ProductPlan, sent: list[bytes]) -> Iterator[Any]:
+    """From what `ProductKey.encrypt` gave: for each band of columns, its tiles."""
+    _, inner, columns = plan.tiles
+    if len(sent) != inner * columns:
+        raise ProtocolError(f"expected {inner * columns} ciphertexts, not {len(sent)}")
+    if any(len(data) != ring.SEED_BYTES + _BODY_BYTES for data in sent):
+        raise ProtocolError("a ciphertext has the wrong length")
+    for part in bands_of((len(sent), DEGREE), _CELLS_AT_ONCE):
+        packed = b"".join(data[ring.SEED_BYTES :] for data in sent[part])
+        bodies = _residues(packed, _BODY_BITS, len(sent[part]))
+        seeds = (data[: ring.SEED_BYTES] for data in sent[part])
+        yield from map(ring.from_body_and_seed, bodies, seeds)
+
+
+def reply_and_share(plan: ProductPlan, totals: Sequence[Array]) -> tuple[bytes, Array]:
+    """From the coefficients of each tile's ciphertext, which must include a `fresh_zero`."""
+    reply = _rounded(np.concatenate([half for _, half in totals]), plan.sent_bits)
+    kept = [_results(plan, body) for body, _ in totals]
+    return reply, ring.as_fractions(_assembled(plan, kept))
 
 
 def _rounded(residues: Array, bits: int) -> bytes:
