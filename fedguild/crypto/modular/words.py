@@ -102,8 +102,9 @@ def _add_block(_typing: Any, total: Any, left: Any, low: Any, right: Any, high: 
             for step in range(_BLOCK):
                 yield builder.load(builder.gep(first, [_WORD(direction * step)]))
 
-        pairs = zip(words(left, *arguments[1:3], 1), words(right, *arguments[3:], -1), strict=True)
-        return _emit_sum(builder, arguments[0], pairs)
+        sofar, rising, first, falling, last = arguments
+        pairs = zip(words(left, rising, first, 1), words(right, falling, last, -1), strict=True)
+        return _emit_sum(builder, sofar, pairs)
 
     are_contiguous = left.layout == right.layout == "C"
     return (_TOTAL(_TOTAL, left, low, right, high), generate) if are_contiguous else None
