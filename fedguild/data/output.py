@@ -1,13 +1,14 @@
 """Writes CSV files that are safe to open in a spreadsheet."""
 
 import csv
-import io
 import re
 from collections.abc import Iterable, Mapping
-from itertools import chain
+from itertools import takewhile
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from fedguild.data.texts import Texts
@@ -19,16 +20,33 @@ _SIGNED_NUMBER = re.compile(r"[-+](\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 def write_csv(path: Path, columns: Mapping[str, Iterable[object]]) -> None:
     """Write equally long columns, atomically. Text that would run as a formula gets a leading '."""
-    buffer = io.StringIO()
-    writer = csv.writer(buffer)
-    match list(columns.items()):
-        case [(name, Texts() as cells)] if (body := _plain_lines(cells)) is not None:
-            writer.writerow([_inert(name)])
-        case _:
-            lines = [chain([_inert(name)], _inert_cells(cells)) for name, cells in columns.items()]
-            writer.writerows(zip(*lines, strict=True))
-            body = b""
-    write_bytes(path, buffer.getvalue().encode() + body)
+    lines = _quoted([map(_inert, columns)])
+    match list(columns.values()):
+        case [Texts() as cells] if (body := _plain_lines(cells)) is not None:
+            lines.append(body)
+        case every:
+            lines += _lines(every)
+    write_bytes(path, b"".join(lines))
+
+
+def _quoted(rows: Iterable[Iterable[object]]) -> list[bytes]:
+    lines: list[str] = []
+    csv.writer(SimpleNamespace(write=lines.append)).writerows(rows)
+    return [line.encode() for line in lines]
+
+
+def _lines(columns: list[Any]) -> Iterable[bytes]:
+    """The closing columns of floats are spelt as JSON, which takes a tenth of `repr`'s time."""
+    count = len(columns) - len([*takewhile(_are_finite_floats, columns[:0:-1])])
+    lines = _quoted(zip(*map(_inert_cells, columns[:count]), strict=True))
+    if count == len(columns):
+        return lines
+    numbers = (msgspec.json.encode(row.tolist()) for row in np.column_stack(columns[count:]))
+    return (b"%b,%b\r\n" % (line[:-2], row[1:-1]) for line, row in zip(lines, numbers, strict=True))
+
+
+def _are_finite_floats(cells: Any) -> bool:
+    return str(getattr(cells, "dtype", None)) == "float64" and bool(np.isfinite(cells).all())
 
 
 def _plain_lines(cells: Texts) -> bytes | None:

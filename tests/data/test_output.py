@@ -32,3 +32,17 @@ def test_packed_text_is_written_like_any_other(tmp_path_factory, cells):
     write_csv(packed, {"=id": Texts.of(cells)})
     write_csv(listed, {"=id": cells})
     assert packed.read_bytes() == listed.read_bytes()
+
+
+@settings(max_examples=100, deadline=None, derandomize=True)
+@given(st.lists(st.tuples(st.text('a,"\r\n', max_size=2), st.floats(), st.floats()), max_size=3))
+def test_floats_are_read_back_exactly(tmp_path_factory, rows):
+    path, ids = tmp_path_factory.getbasetemp() / "floats", [row[0] for row in rows]
+    numbers = np.array([row[1:] for row in rows]).reshape(-1, 2)
+    write_csv(path, {"id": ids, "a": numbers[:, 0], "b": numbers[:, 1]})
+    with path.open(newline="") as file:
+        _, *found = csv.reader(file)
+    assert [row[0].lstrip("'") for row in found] == ids
+    np.testing.assert_array_equal(
+        np.array([row[1:] for row in found], float).reshape(-1, 2), numbers
+    )
