@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from itertools import combinations
+from itertools import chain, combinations
 
 import numpy as np
 
@@ -68,7 +68,9 @@ def better_rules(members: Mapping[str, Sequence[str]]) -> tuple[tuple[str, ...],
 
     best: tuple[str, ...] = ()
     most = matches(best)
-    for rules in (*combinations(RULES, 1), *combinations(RULES, 2), tuple(RULES)):
+    every = [*chain.from_iterable(members.values())]
+    useful = [name for name, rule in RULES.items() if any(rule(key) != key for key in every)]
+    for rules in dict.fromkeys([*combinations(useful, 1), *combinations(useful, 2), (*useful,)]):
         if most < min(map(len, members.values())) and (count := matches(rules)) > most:
             best, most = rules, count
     return best, most

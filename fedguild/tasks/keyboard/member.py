@@ -17,7 +17,7 @@ from fedguild.clients.horizontal import schema
 from fedguild.clients.horizontal.learner import Learner, RoundInput, Updates
 from fedguild.data.rows_alone import check_rows_alone
 from fedguild.data.text import lines_by_user, read_typed_text
-from fedguild.errors import InputError, RefusalError
+from fedguild.errors import InputError, ProtocolError, RefusalError
 from fedguild.tasks.keyboard import head, votes
 from fedguild.tasks.keyboard.budget import MEASURED_WORDS
 from fedguild.tasks.keyboard.keyboard import Keyboard
@@ -82,6 +82,8 @@ class KeyboardLearner(Learner):
         language = round_input.setup.open(Language)
         text = self._encoded(language.vocabulary)
         model = checked(round_input.model, text.vocabulary)
+        if language.head and len(language.head.kernel) != len(model["projection"]):
+            raise ProtocolError("the head does not fit the network")
         options, number = self._context.options, round_input.round
         if per_user:
             turns = [_turn(text.user_rows[user], options.user_rows, number) for user in users]
