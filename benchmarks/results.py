@@ -76,9 +76,9 @@ def _generic_ratios(peer: Row, ours: Measurement | None) -> tuple[str, str]:
 
 def _methods(comparisons: list[Comparison]) -> str:
     """One sentence, or one for each group of cases that were measured alike."""
-    titles = defaultdict(list)
+    titles: dict[str, dict[str, None]] = defaultdict(dict)
     for comparison in comparisons:
-        titles[comparison.machine].append(comparison.title)
+        titles[comparison.machine][comparison.title] = None
     return "\n".join(
         f"{', '.join(group) if len(titles) > 1 else 'All cases'}: {method}."
         for method, group in titles.items()

@@ -1,6 +1,7 @@
 """Private set intersection between two members who share half their ids."""
 
 import random
+from functools import partial
 from pathlib import Path
 
 from case import Case, DisagreementError, Environment, Setting, Side
@@ -9,8 +10,8 @@ OPENMINED = Environment("openmined-psi", "3.11", ("openmined.psi",))
 SPU = Environment("spu", "3.11", ("spu==0.9.5",))
 
 
-def prepare(setting: Setting) -> str:
-    count = 20_000 if setting.quick else 1_000_000
+def prepare(count: int, setting: Setting) -> str:
+    count //= 10 if setting.quick else 1
     write_ids(setting.folder, count)
     return f"{count:,} x {count:,} ids"
 
@@ -33,17 +34,23 @@ def check(folder: Path, _ours: str, matched_file: str) -> str:
     return f"{len(matched):,} matches, exact"
 
 
+RR22 = Side("spu, RR22", "alignment_spu.py", ("RR22",), SPU)
+# These take many minutes for a million ids.
+ON_CURVES = (
+    Side("openmined.psi", "alignment_openmined.py", (), OPENMINED),
+    Side("spu, ECDH on a raw hash", "alignment_spu.py", ("ECDH",), SPU, "a bit of each id"),
+)
 CASES = [
     Case(
-        name="alignment",
+        name=name,
         title="Private alignment",
-        prepare=prepare,
+        prepare=partial(prepare, count),
         ours=Side("fedguild", "alignment_fedguild.py"),
-        peers=(
-            Side("openmined.psi", "alignment_openmined.py", (), OPENMINED),
-            Side("spu, ECDH on a raw hash", "alignment_spu.py", ("ECDH",), SPU, "a bit of each id"),
-            Side("spu, RR22", "alignment_spu.py", ("RR22",), SPU),
-        ),
+        peers=peers,
         check=check,
     )
+    for name, count, peers in [
+        ("alignment", 1_000_000, (RR22,)),
+        ("small-alignment", 50_000, (*ON_CURVES, RR22)),
+    ]
 ]

@@ -58,7 +58,7 @@ def check(folder: Path, _ours: list[float], theirs: list[float]) -> str:
     )
     if abs(loss) > LOG_LOSS_TOLERANCE:
         raise DisagreementError(f"log-loss {loss:+.4f} from scikit-learn's")
-    return f"log-loss {loss:+.4f} and AUC {auc:+.4f} from pooled"
+    return f"log-loss {loss:+z.4f} and AUC {auc:+z.4f} from pooled"
 
 
 CASES = [
