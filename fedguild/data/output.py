@@ -21,7 +21,7 @@ _SIGNED_NUMBER = re.compile(r"[-+](\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 def write_csv(path: Path, columns: Mapping[str, Iterable[object]]) -> None:
     """Write equally long columns, atomically. Text that would run as a formula gets a leading '."""
     lines = _quoted([map(_inert, columns)])
-    match list(columns.values()):
+    match [cells for _, cells in columns.items()]:  # a DataFrame has no such `values`
         case [Texts() as cells] if (body := _plain_lines(cells)) is not None:
             lines.append(body)
         case every:
