@@ -4,6 +4,7 @@ from pathlib import Path
 
 from measure import measured
 
+import fedguild.ledger.founding  # noqa: F401  (web3, which every job needs)
 from fedguild.jobs.runner import run_job
 from fedguild.tasks.align.task import TASK
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from measure import measured
 
+import fedguild.ledger.founding  # noqa: F401  (web3, which every job needs)
 from fedguild.jobs.registry import load_task
 from fedguild.jobs.runner import run_job
 from fedguild.serving.batch import predict_jointly

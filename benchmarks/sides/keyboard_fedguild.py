@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 from measure import measured
 
+import fedguild.ledger.founding  # web3, which every job needs
 import fedguild.models.quiet_tensorflow  # noqa: F401  (the peer's import is not timed either)
 from fedguild.jobs.runner import run_job
 from fedguild.models.flat import difference
