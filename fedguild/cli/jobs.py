@@ -28,7 +28,8 @@ def init(
 ) -> None:
     """Write a commented job file."""
     from fedguild import files
-    from fedguild.jobs.registry import APP_TASK, template_of
+    from fedguild.jobs.registry import template_of
+    from fedguild.ledger.records import APP_TASK
 
     template = template_of(task)
     if out.exists():

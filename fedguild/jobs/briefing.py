@@ -16,9 +16,10 @@ from fedguild.jobs.consent import approval_hash
 from fedguild.jobs.forecast import cost_lines
 from fedguild.jobs.job import Job
 from fedguild.jobs.pay import pay_in_words
-from fedguild.jobs.registry import APP_TASK, load_task
+from fedguild.jobs.registry import load_task
 from fedguild.jobs.request import can_add_noise, learned_from, policy_for, requested_job
 from fedguild.jobs.task import Horizontal
+from fedguild.ledger.records import APP_TASK
 from fedguild.messages.jobs import JobRequest
 from fedguild.messages.settlement import SCORES_LEAK
 from fedguild.runtime.federation import Invitation

@@ -13,8 +13,9 @@ from fedguild.errors import FedguildError, InputError
 from fedguild.jobs.check_together import check_together
 from fedguild.jobs.forecast import LinkSpeed, cost_lines
 from fedguild.jobs.job import Job
-from fedguild.jobs.registry import APP_TASK, load_task, read_job
+from fedguild.jobs.registry import load_task, read_job
 from fedguild.jobs.task import Vertical
+from fedguild.ledger.records import APP_TASK
 from fedguild.privacy.settings import DEFAULT_EPSILON, Budget
 from fedguild.runtime.home import POLICY_FILE, Home
 from fedguild.runtime.policy import ANYTHING, Policy

@@ -19,7 +19,7 @@ from fedguild.jobs import consent as decisions
 from fedguild.jobs.app_member import AppMember
 from fedguild.jobs.app_task import AppOptions
 from fedguild.jobs.member_app import new_app
-from fedguild.jobs.registry import APP_TASK
+from fedguild.ledger.records import APP_TASK
 from fedguild.ledger.vouchers import Claim
 from fedguild.messages.jobs import NO_CONSENT, JobRequest
 from fedguild.messages.relay import SignedResults

@@ -15,9 +15,9 @@ from fedguild import files
 from fedguild.crypto.certificates import create_certificate
 from fedguild.crypto.randomness import digest
 from fedguild.errors import InputError
-from fedguild.jobs.registry import APP_TASK, check_task, load_task
+from fedguild.jobs.registry import check_task, load_task
 from fedguild.jobs.task import Horizontal
-from fedguild.ledger.records import DEFAULT_LABEL_SHARE, LedgerSettings
+from fedguild.ledger.records import APP_TASK, DEFAULT_LABEL_SHARE, LedgerSettings
 from fedguild.messages.session import MAX_MEMBERS
 from fedguild.messages.settlement import SCORES_LEAK
 from fedguild.privacy.settings import DEFAULT_EPSILON, Budget

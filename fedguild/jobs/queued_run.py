@@ -124,10 +124,11 @@ def _run(
     from fedguild.jobs.coordinator import coordinate
     from fedguild.jobs.deployment import bundle
     from fedguild.jobs.job import JobFile
-    from fedguild.jobs.registry import APP_TASK, job_of
+    from fedguild.jobs.registry import job_of
     from fedguild.jobs.run_folder import server_files
     from fedguild.jobs.same_data import check_server_files
     from fedguild.jobs.submission import in_federation
+    from fedguild.ledger.records import APP_TASK
     from fedguild.runtime.remote_grid import open_grid
 
     ticket, request = queued.ticket, reporter.notice.request

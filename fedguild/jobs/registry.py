@@ -10,6 +10,7 @@ from fedguild.data.validation import ValidationOptions
 from fedguild.errors import InputError
 from fedguild.jobs.job import Job, JobFile
 from fedguild.jobs.task import Task, Vertical
+from fedguild.ledger.records import APP_TASK
 from fedguild.privacy.settings import Privacy
 
 # Each task's registration, as "module:name".
@@ -24,8 +25,6 @@ TASKS = {
     "transfer": "fedguild.tasks.transfer.task:TASK",
     "recommend": "fedguild.tasks.recommend.task:TASK",
 }
-# A job that runs a user's own Flower app.
-APP_TASK = "flower"
 
 
 def check_task(name: str, prefix: str = "") -> None:

@@ -6,12 +6,12 @@ from typing import Any
 from fedguild import wire
 from fedguild.errors import ProtocolError, RefusalError
 from fedguild.jobs.job import Job, JobFile, Member
-from fedguild.jobs.registry import APP_TASK, load_task
+from fedguild.jobs.registry import load_task
 from fedguild.jobs.task import Vertical
 from fedguild.jobs.who_learns import IN_ANY_JOB, Learned
 from fedguild.ledger import entries
 from fedguild.ledger.member import check_pin
-from fedguild.ledger.records import WHOLE
+from fedguild.ledger.records import APP_TASK, WHOLE
 from fedguild.messages.jobs import JobRequest
 from fedguild.privacy.settings import Privacy
 from fedguild.runtime.home import Home

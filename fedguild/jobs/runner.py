@@ -12,10 +12,11 @@ from fedguild.errors import FedguildError, InputError
 from fedguild.jobs.coordinator import coordinate
 from fedguild.jobs.job import Job
 from fedguild.jobs.member_app import new_app
-from fedguild.jobs.registry import APP_TASK, load_task, read_job
+from fedguild.jobs.registry import load_task, read_job
 from fedguild.jobs.run_folder import MEMBERS_FOLDER, as_begun, open_run
 from fedguild.jobs.summary import Summary
 from fedguild.ledger.accounts import link_account
+from fedguild.ledger.records import APP_TASK
 from fedguild.runtime.display import Display
 from fedguild.runtime.home import ERROR_FILE, Home, simulate_homes
 from fedguild.runtime.local_grid import ResidentGrid

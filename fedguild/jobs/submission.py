@@ -13,11 +13,11 @@ from fedguild.jobs.coordinator import assignment_of, hello_of
 from fedguild.jobs.finished_data import ask_members
 from fedguild.jobs.job import Job
 from fedguild.jobs.operator_board import cancel_job, operator_board
-from fedguild.jobs.registry import APP_TASK, read_job
+from fedguild.jobs.registry import read_job
 from fedguild.jobs.run_folder import as_begun, open_run
 from fedguild.jobs.summary import SUMMARY_FILE
 from fedguild.ledger import entries
-from fedguild.ledger.records import Terms
+from fedguild.ledger.records import APP_TASK, Terms
 from fedguild.ledger.writer import LEDGER_FOLDER, MANIFEST_FILE, LedgerWriter, propose_terms
 from fedguild.messages.jobs import MAX_NOTE_LENGTH, BoardQuery, JobNotice, JobRequest
 from fedguild.runtime.display import Display

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from fedguild.jobs.job import Job
-from fedguild.jobs.registry import APP_TASK
+from fedguild.ledger.records import APP_TASK
 from fedguild.ledger.writer import LedgerWriter
 from fedguild.messages.settlement import GRADIENT, PRIVATE_GRADIENT
 from fedguild.runtime.policy import majority_of

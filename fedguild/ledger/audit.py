@@ -35,7 +35,11 @@ def spoilage_of(run: Run) -> str | None:
     outcomes, totals = [entries.outcome_of(run.terms, each.entry) for each in run.rounds], None
     for outcome in outcomes:
         totals = shares.add_outcome(run.terms, totals, outcome)
-    return scores.spoilage(outcomes) or (shares.undoing(run.terms, totals) if totals else None)
+    return (
+        scores.spoilage(outcomes)
+        or scores.absence(run.terms, outcomes)
+        or (shares.undoing(run.terms, totals) if totals else None)
+    )
 
 
 def audit_address(history: History, run: Run) -> Iterator[str]:

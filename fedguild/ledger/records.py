@@ -13,6 +13,7 @@ MAX_QUORUM = 683
 MAX_NAME_BYTES = 64
 NO_ROUND = bytes(32)  # what the first round follows
 DEFAULT_LABEL_SHARE = 0.2
+APP_TASK = "flower"  # of a run of a user's own Flower app
 BILL_TASK = "bill"  # of a run whose rounds are bills for scored ids
 
 

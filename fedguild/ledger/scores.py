@@ -7,7 +7,8 @@ Products add up, so their total can be checked against the aggregate's.
 import math
 from collections.abc import Mapping, Sequence
 
-from fedguild.ledger.records import Outcome
+from fedguild.ledger.device_tallies import DEVICES
+from fedguild.ledger.records import APP_TASK, Outcome, Terms
 
 # The method on the record of a round whose scores failed their checks.
 DISPUTED = "disputed"
@@ -42,15 +43,36 @@ def spoilage(outcomes: Sequence[Outcome]) -> str | None:
         return "the run has not released its scores, which come with its last round"
     # Crashes cause such rounds, and so could a coordinator that dislikes a sum.
     skipped = sum(map(_was_skipped, outcomes))
-    if is_scored and skipped > max(1, len(outcomes) // 10):
+    if is_scored and _too_many(skipped, len(outcomes)):
         return f"{skipped} of its {len(outcomes)} rounds were skipped"
     if 2 * (flagged := sum(outcome.flagged for outcome in outcomes)) > len(outcomes):
         return f"{flagged} of its {len(outcomes)} rounds are flagged"
     return None
 
 
+def _too_many(lost: int, rounds: int) -> bool:
+    """One crash is common, however short the run."""
+    return lost > max(1, rounds // 10)
+
+
 def _was_skipped(outcome: Outcome) -> bool:
     return outcome.flagged and not outcome.participants
+
+
+def absence(terms: Terms, outcomes: Sequence[Outcome]) -> str | None:
+    """Why the server may have kept a rival from earning, if it may have.
+
+    A job asks every member to every round, and nobody else can tell an absent one from one that
+    was not asked. An app samples its nodes as it likes.
+    """
+    if terms.task in (APP_TASK, DEVICES):
+        return None
+    cohorts = [set(outcome.participants) for outcome in outcomes if outcome.participants]
+    for seat in terms.seats:
+        missed = sum(seat.name not in cohort for cohort in cohorts)
+        if _too_many(missed, len(cohorts)):
+            return f"{seat.name} was left out of {missed} of its {len(cohorts)} rounds"
+    return None
 
 
 def objection(

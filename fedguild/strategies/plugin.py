@@ -18,7 +18,7 @@ from flwr.serverapp import Grid
 from fedguild.crypto.randomness import digest
 from fedguild.errors import FedguildError, InputError
 from fedguild.ledger.device_tallies import DEVICES
-from fedguild.ledger.records import MAX_SEATS, LedgerSettings, PrivacyTerms
+from fedguild.ledger.records import APP_TASK, MAX_SEATS, LedgerSettings, PrivacyTerms
 from fedguild.ledger.writer import LEDGER_FOLDER, LedgerWriter
 from fedguild.messages.rounds import Model
 from fedguild.messages.session import RUN_ID_BYTES, Hello
@@ -149,7 +149,7 @@ def open_run(
             channel.seats = accounts
         validation = Path(ledger.validation) if ledger.validation else None
         signable = signable_settings(ledger.settings, channel, accounts, folder)
-        task = DEVICES if on_devices else "flower"
+        task = DEVICES if on_devices else APP_TASK
         writer = LedgerWriter.open(folder, signable, channel.run, task, accounts, validation)
         if job:
             job.begin(channel)

@@ -3,7 +3,8 @@ import sys
 
 import pytest
 
-from fedguild.jobs.registry import APP_TASK, TASKS, load_task, template_of
+from fedguild.jobs.registry import TASKS, load_task, template_of
+from fedguild.ledger.records import APP_TASK
 
 PAIRING = """
 import gc, sys

@@ -27,10 +27,12 @@ from fedguild.jobs.replay import Replay
 from fedguild.jobs.runner import run_job
 from fedguild.ledger import scores, shares, vouchers
 from fedguild.ledger.audit import MismatchError, audit_run
+from fedguild.ledger.records import APP_TASK
 from fedguild.ledger.writer import MANIFEST_FILE, LedgerManifest, LedgerWriter
 from fedguild.messages.rounds import MODEL_FILE
 from fedguild.messages.settlement import PrivateScoreRequest, ScoreRequest
 from fedguild.runtime.message_parts import MessageParts
+from fedguild.strategies.horizontal.cohorts import Attendance
 from fedguild.strategies.horizontal.disclosure import Disclosure
 from fedguild.strategies.horizontal.driver import RoundDriver
 from fedguild.strategies.horizontal.training import Trainer
@@ -145,6 +147,7 @@ def test_adding_rounds_that_only_an_ally_vouches_for(tmp_path, monkeypatch, hone
     monkeypatch.setattr(
         member.HorizontalMember, "_sign", lambda _, *args: settlement.sign_vouched_round(*args)
     )
+    switch_off(monkeypatch, scores, "absence")  # which would also stop the deposit
     if not checked:
         switch_off(monkeypatch, vouchers, "is_witnessed", True)
     assert len(play(tmp_path)) == 3
@@ -189,6 +192,54 @@ def test_leaving_a_rival_off_the_list(tmp_path, monkeypatch, checked):
     if not checked:
         switch_off(monkeypatch, witness.SentUpdate, "fits", True)
     assert len(play(tmp_path, rounds=1)) == (0 if checked else 1)
+
+
+def keep_big_out(monkeypatch):
+    cohorts = Attendance.cohorts
+
+    def without_big(self, nodes, smallest):
+        return cohorts(self, nodes - {self.channel.nodes["big"]}, smallest)
+
+    monkeypatch.setattr(Attendance, "cohorts", without_big)
+
+
+def test_keeping_a_rival_out_of_rounds(tmp_path, monkeypatch, honest):
+    keep_big_out(monkeypatch)
+    assert len(play(tmp_path)) == 2
+    refused = fedguild("ledger", "deposit", tmp_path / "run", 1)
+    assert "big was left out of 2 of its 2 rounds" in str(refused.exception)
+    switch_off(monkeypatch, scores, "absence")
+    assert gains(tmp_path, honest)
+
+
+@checked_or_not
+@pytest.mark.parametrize("disguise", ["as an app's run", "without its seat"])
+def test_hiding_that_a_rival_was_kept_out(tmp_path, monkeypatch, honest, disguise, checked):
+    open_run = LedgerWriter.open
+
+    def disguised(folder, settings, run, task, accounts, public):
+        if disguise == "as an app's run":
+            return open_run(folder, settings, run, APP_TASK, accounts, public)
+        others = {name: account for name, account in accounts.items() if name != "big"}
+        return open_run(folder, settings, run, task, others, public)
+
+    keep_big_out(monkeypatch)
+    monkeypatch.setattr(LedgerWriter, "open", disguised)
+    if not checked:
+        switch_off(monkeypatch, member, "_check_terms")
+    assert len(play(tmp_path)) == (0 if checked else 2)
+    assert gains(tmp_path, honest) != checked
+
+
+def test_a_member_may_miss_a_tenth_of_the_rounds(honest):
+    writer = LedgerWriter(honest)
+    whole = writer.stored(1).outcome
+    short = replace(whole, participants=("big", "other", "small"))
+    skipped = replace(whole, participants=(), flagged=True)
+    assert scores.absence(writer.terms, [*[whole] * 18, short, short, skipped]) is None
+    reason = scores.absence(writer.terms, [*[whole] * 17, short, short, skipped])
+    assert reason == "mid was left out of 2 of its 19 rounds"
+    assert scores.absence(replace(writer.terms, task=APP_TASK), [short, short]) is None
 
 
 @checked_or_not

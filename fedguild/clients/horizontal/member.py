@@ -17,7 +17,7 @@ from fedguild.clients.settlement import sign_vouched_round, vouch, was_rolled_ba
 from fedguild.crypto.randomness import digest
 from fedguild.crypto.sums.scheme import Plan
 from fedguild.errors import RefusalError
-from fedguild.ledger.records import Proposal
+from fedguild.ledger.records import Proposal, Terms
 from fedguild.ledger.vouchers import Claim, Review
 from fedguild.messages.rounds import (
     MODEL_FILE,
@@ -28,7 +28,7 @@ from fedguild.messages.rounds import (
     StatisticRequest,
     model_file_hash,
 )
-from fedguild.messages.session import COORDINATOR
+from fedguild.messages.session import COORDINATOR, Assignment
 from fedguild.messages.settlement import Settle, Signature
 from fedguild.messages.sums import SumSpec
 from fedguild.models.flat import sizes_of
@@ -109,6 +109,7 @@ class HorizontalMember:
 
     def _sign(self, node: Node, settle: Settle) -> Signature:
         outcome, index = settle.proposal.outcome, settle.proposal.index
+        _check_terms(settle.terms, node.state.get(Assignment))
         ending = node.state.find(_Ending)
         if ending and ending.index != index:
             raise RefusalError("refuses to sign a round after the final model")
@@ -146,6 +147,12 @@ class HorizontalMember:
         envelope = dealt.envelopes.get(self.context.name, b"")
         secret = session.identity.unseal(session.peers[dealt.dealer], envelope, "shared secret")
         files.write_bytes(self.context.secret_file, secret, secret=True)
+
+
+def _check_terms(terms: Terms, job: Assignment) -> None:
+    """Under other terms, the record would not show that a member was left out."""
+    if terms.task != job.task or {seat.name for seat in terms.seats} != set(job.members):
+        raise RefusalError("refuses to sign: the record's task or members are not the job's")
 
 
 def _is_skipped(settle: Settle) -> bool:
