@@ -71,7 +71,7 @@ def absence(terms: Terms, outcomes: Sequence[Outcome]) -> str | None:
     for seat in terms.seats:
         missed = sum(seat.name not in cohort for cohort in cohorts)
         if _too_many(missed, len(cohorts)):
-            return f"{seat.name} was left out of {missed} of its {len(cohorts)} rounds"
+            return f"{seat.name} missed {missed} of the {len(cohorts)} rounds"
     return None
 
 

@@ -207,7 +207,7 @@ def test_keeping_a_rival_out_of_rounds(tmp_path, monkeypatch, honest):
     keep_big_out(monkeypatch)
     assert len(play(tmp_path)) == 2
     refused = fedguild("ledger", "deposit", tmp_path / "run", 1)
-    assert "big was left out of 2 of its 2 rounds" in str(refused.exception)
+    assert "big missed 2 of the 2 rounds" in str(refused.exception)
     switch_off(monkeypatch, scores, "absence")
     assert gains(tmp_path, honest)
 
@@ -238,7 +238,7 @@ def test_a_member_may_miss_a_tenth_of_the_rounds(honest):
     skipped = replace(whole, participants=(), flagged=True)
     assert scores.absence(writer.terms, [*[whole] * 18, short, short, skipped]) is None
     reason = scores.absence(writer.terms, [*[whole] * 17, short, short, skipped])
-    assert reason == "mid was left out of 2 of its 19 rounds"
+    assert reason == "mid missed 2 of the 19 rounds"
     assert scores.absence(replace(writer.terms, task=APP_TASK), [short, short]) is None
 
 
