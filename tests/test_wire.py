@@ -180,3 +180,12 @@ def test_wide_numbers_add_up_exactly(values, bits):
     total = sum(fixed_point.spread(np.array([value]), units) for value in values)
     assert np.abs(total).max() < 2 ** (bits - 1)
     assert fixed_point.gather(total, units)[0] == math.fsum(values)
+
+
+@pytest.mark.parametrize("bits", [16, 32, 48])
+def test_many_wide_sums_are_each_correctly_rounded(bits):
+    rng, units = np.random.default_rng(bits), fixed_point.wide_units(bits, 5)
+    values = np.ldexp(rng.normal(size=(5, 5000)), rng.integers(-40, 40, (5, 5000)))
+    values[1, ::2] = -values[0, ::2]
+    total = sum(fixed_point.spread(own, units) for own in values)
+    assert fixed_point.gather(total, units).tolist() == list(map(math.fsum, values.T))

@@ -39,8 +39,16 @@ def spread(values: Array, units: Array) -> Array:
 
 
 def gather(limbs: Array, units: Array) -> Array:
+    """Correctly rounded. Plain addition gives that too, if only its last step rounds."""
     terms = limbs.reshape(len(units), -1) * units[:, None]
-    return np.array([math.fsum(column) for column in terms.T])
+    values = np.zeros(terms.shape[1])
+    rounded, doubtful = np.zeros((2, len(values)), bool)
+    for term in terms:
+        doubtful |= rounded & (term != 0)
+        before, values = values, values + term
+        rounded |= (values - before != term) | (values - term != before)
+    values[doubtful] = [math.fsum(column) for column in terms.T[doubtful]]
+    return values
 
 
 def capacity(bits: int, summands: int) -> int:

@@ -11,6 +11,8 @@ from fedguild.wire import Array
 
 _WORD_BITS = 64
 _NATIVE_BITS = (8, 16, 32)
+# Rows are packed by way of their transpose, which is slow unless it stays in the cache.
+_VALUES_AT_ONCE = 2**17
 
 
 def pack_signed(values: Iterable[SupportsIndex], slot_bits: int) -> int:
@@ -71,8 +73,10 @@ def pack_bits(values: Array, bits: int) -> bytes:
     """The low `bits` bits of each value, end to end."""
     if bits in _NATIVE_BITS:
         return values.astype(f"<u{bits // 8}", copy=False).tobytes()
-    rows = pack_rows(values, bits, _WORD_BITS)
-    return rows.reshape(-1).view(np.uint8)[: -(-len(values) * bits // 8)].tobytes()
+    runs = (values[at : at + _VALUES_AT_ONCE] for at in range(0, len(values), _VALUES_AT_ONCE))
+    return b"".join(
+        pack_rows(run, bits, _WORD_BITS).tobytes()[: -(-len(run) * bits // 8)] for run in runs
+    )
 
 
 def unpack_bits(data: bytes, bits: int, count: int) -> Array:
@@ -82,7 +86,11 @@ def unpack_bits(data: bytes, bits: int, count: int) -> Array:
     if bits in _NATIVE_BITS:
         return np.frombuffer(data, f"<u{bits // 8}")
     rows = np.frombuffer(data + bytes(-len(data) % (8 * bits)), "<u8").reshape(-1, bits)
-    return unpack_rows(rows, bits, _WORD_BITS)[:count]
+    values = np.empty(len(rows) * _WORD_BITS, np.uint64)
+    for at in range(0, count, _VALUES_AT_ONCE):
+        some = rows[at // _WORD_BITS : (at + _VALUES_AT_ONCE) // _WORD_BITS]
+        values[at : at + _VALUES_AT_ONCE] = unpack_rows(some, bits, _WORD_BITS)
+    return values[:count]
 
 
 def centred(values: Array, bits: int) -> Array:

@@ -20,6 +20,15 @@ def test_packed_bits_are_the_digits_of_one_long_number(bits, count):
     assert unpack_bits(packed, bits, count).tolist() == digits
 
 
+@pytest.mark.parametrize("bits", [1, 22, 48])
+def test_long_vectors_are_packed_without_seams(bits):
+    values = np.random.default_rng(bits).integers(2**bits, size=300_001)
+    digits = (values[:, None] >> np.arange(bits) & 1).astype(np.uint8)
+    packed = pack_bits(values, bits)
+    assert packed == np.packbits(digits, bitorder="little").tobytes()
+    assert np.array_equal(unpack_bits(packed, bits, len(values)), values)
+
+
 @pytest.mark.parametrize("bits", [8, 31, 32, 33, 48])
 def test_centring_wraps_at_half_the_range(bits):
     half = 1 << bits - 1
