@@ -2,6 +2,7 @@
 
 import io
 import json
+import zipfile
 from collections import Counter
 from random import Random
 
@@ -121,6 +122,30 @@ def test_a_sheet_that_would_fill_the_memory_is_refused_before_it_is_loaded(tmp_p
     monkeypatch.delattr("fedguild.data.workbook._find_table")
     with pytest.raises(InputError, match="reaches row 20,000 and column 702, but is nearly empty"):
         read_table(tmp_path / "t.xlsx", ["id"])
+
+
+def ods_of(empty_rows, last_cell):
+    """As a spreadsheet program writes it: runs of empty cells, out to the sheet's edge."""
+    text = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'
+    empty = '<table:table-cell table:number-columns-repeated="700"/>'
+    rows = [(1, text.format("id") + empty), (1, text.format("a")), (empty_rows, empty)]
+    body = "".join(
+        f'<table:table-row table:number-rows-repeated="{times}">{cells}</table:table-row>'
+        for times, cells in [*rows, (1, empty + (text.format(last_cell) if last_cell else ""))]
+    )
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        archive.writestr("content.xml", f'<table:table table:name="loans">{body}</table:table>')
+    return content.getvalue()
+
+
+def test_an_open_document_that_would_fill_the_memory_is_not_opened(tmp_path, monkeypatch):
+    assert read_all(tmp_path / "t.ods", ods_of(1_000_000, "")) == {"id": ["a"]}
+    monkeypatch.delattr("fedguild.data.workbook.CalamineWorkbook")
+    with pytest.raises(InputError, match="'loans' reaches row 100,003 and column 701, but is"):
+        read_all(tmp_path / "t.ods", ods_of(100_000, "stray"))
 
 
 def test_a_damaged_relayed_message():

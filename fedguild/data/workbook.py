@@ -4,7 +4,6 @@ import re
 import zipfile
 import zlib
 from collections.abc import Sequence
-from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +19,7 @@ from fedguild.data.cells import (
     name_columns,
     spell,
 )
+from fedguild.data.sheet_extents import Extent, ods_extents, xlsx_extent
 from fedguild.data.spelling import fold
 from fedguild.errors import InputError
 from fedguild.files import nearest
@@ -30,8 +30,7 @@ Titles = dict[str, list[list[str]]]  # by sheet, the rows above its header
 _MOST_CELLS_A_BYTE, _FEW_CELLS = 64, 2**20
 # calamine gives 32 bytes to each cell of a sheet that it loads, empty ones too.
 _LOADED_CELLS = 2**23
-_DIMENSION = re.compile(rb'<dimension ref="(?:[A-Z]+\d+:)?([A-Z]{1,3})(\d{1,9})"')
-_FILLED = re.compile(rb'<c r="([A-Z]{1,3})(\d{1,9})"[^>]*><(?:v|is|f)\b')
+_OTHER_SHEET = ", or name another `sheet`"
 # zipfile raises RuntimeError at a password, or at a version or a compression that it lacks.
 _UNREADABLE = CalamineError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError
 # A formula whose result is the empty text has t="str".
@@ -65,18 +64,21 @@ def _read_sheet(
     path: Path, needs: Sequence[str], wanted: str | None
 ) -> tuple[str, Titles, list[list[Any]]]:
     """The table's sheet, each sheet's title, and all the rows of the table's."""
+    for name, extent in ods_extents(path):  # opening such a workbook loads all its sheets
+        _check_extent(path, name, extent, _LOADED_CELLS)
     with CalamineWorkbook.from_path(path) as workbook:
         names = workbook.sheet_names
         sheets = {}
         for index, name in enumerate(names):
             if wanted is None or fold(name) == fold(wanted):
-                _check_extent(path, name, _filled_extent(_sheet_xml(path, index)), _LOADED_CELLS)
+                extent = xlsx_extent(_sheet_xml(path, index), _LOADED_CELLS)
+                _check_extent(path, name, extent, _LOADED_CELLS, _OTHER_SHEET)
                 sheets[name] = workbook.get_sheet_by_name(name, load_merged_cells=False)
     if not sheets:
         raise InputError(f"{path} has no sheet {wanted!r}; {nearest(wanted or '', names)}")
     name, titles = _find_table(path, sheets, needs)
     last_row, last_column = sheets[name].end or (0, 0)
-    _check_extent(path, name, (last_row + 1, last_column + 1), _FEW_CELLS)
+    _check_extent(path, name, (last_row + 1, last_column + 1), _FEW_CELLS, _OTHER_SHEET)
     _check_formulas(path, _sheet_xml(path, names.index(name)))
     return name, titles, sheets[name].to_python(skip_empty_area=False)
 
@@ -108,27 +110,13 @@ def _sheet_xml(path: Path, index: int) -> bytes:
         return archive.read(part) if part in archive.namelist() else b""
 
 
-def _filled_extent(xml: bytes) -> tuple[int, int]:
-    """A bound on the rows and columns. The stated one also counts cells that have only a format."""
-    if stated := _DIMENSION.search(xml):
-        rows, columns = int(stated[2]), _column_number(stated[1])
-        if rows * columns <= _LOADED_CELLS:
-            return rows, columns
-    last_rows = {cell[1]: cell[2] for cell in _FILLED.finditer(xml)}  # rows come in order
-    return max([0, *map(int, last_rows.values())]), max([0, *map(_column_number, last_rows)])
-
-
-def _column_number(letters: bytes) -> int:
-    return reduce(lambda number, letter: 26 * number + letter - ord("A") + 1, letters, 0)
-
-
-def _check_extent(path: Path, name: str, extent: tuple[int, int], allowed: int) -> None:
+def _check_extent(path: Path, name: str, extent: Extent, allowed: int, advice: str = "") -> None:
     """One cell far from the table would make gigabytes of empty ones."""
     rows, columns = extent
     if rows * columns > max(allowed, _MOST_CELLS_A_BYTE * path.stat().st_size):
         raise InputError(
             f"{path}: the sheet {name!r} reaches row {rows:,} and column {columns:,}, but is "
-            "nearly empty. Delete the cells that lie outside the table, or name another `sheet`."
+            f"nearly empty. Delete the cells that lie outside the table{advice}."
         )
 
 
