@@ -145,9 +145,9 @@ def test_a_damaged_model_predicts_nothing(trained, tmp_path):
     (own / "model.keras").unlink()  # which `predict` does not use
     assert len(predict(own, PEOPLE[:8])) == 8
     sound = files.load(own / MODEL_FILE, RoundInput)
-    name, kernel = next(iter(sound.model.items()))
+    (first, kernel), (bias, _), *_, (last, _), _ = sound.model.items()
 
-    def refused(array, message):
+    def refused(array, message, name=first):
         files.store(own / MODEL_FILE, replace(sound, model=sound.model | {name: array}))
         with pytest.raises(FedguildError, match=message):
             predict(own, PEOPLE[:8])
@@ -156,7 +156,9 @@ def test_a_damaged_model_predicts_nothing(trained, tmp_path):
     shutil.rmtree(own / "receipts")
     refused(kernel[1:], "damaged: the weights do not fit")
     refused(kernel * np.nan, "damaged: .* not real numbers")
-    refused(kernel * np.inf, "damaged: its predictions are not finite")
+    refused(kernel * np.inf, "damaged: .* not real numbers")
+    refused(np.full_like(sound.model[bias], -np.inf), "damaged: .* not real numbers", bias)
+    refused(np.full_like(sound.model[last], 3e38), "damaged: its predictions are not finite", last)
 
 
 def test_malformed_descriptions_are_refused_and_an_overflow_shows_in_the_loss(trained):
