@@ -146,9 +146,20 @@ class KerasSetup:
         network, parts = self.network(allowed), [*model.values(), self.frozen]
         if self.frozen.ndim != 1 or sum(part.size for part in parts) != sum(network.sizes):
             raise ProtocolError("the weights do not fit the model")
-        if any(part.dtype.kind != "f" or np.isnan(part).any() for part in parts):
-            raise ProtocolError("the model's weights are not real numbers")
+        self.check_numbers(model)
         return network, self.weights(model)
+
+    def check_numbers(self, model: Model) -> None:
+        """Outputs need not show a bad weight: TensorFlow's fused ReLU can turn NaN into 0.
+
+        A frozen weight may be infinite, as in a mask.
+        """
+        if (
+            any(part.dtype.kind != "f" for part in [*model.values(), self.frozen])
+            or not all(np.isfinite(part).all() for part in model.values())
+            or np.isnan(self.frozen).any()
+        ):
+            raise ProtocolError("the model's weights are not real numbers")
 
 
 @tagged("KerasExam")

@@ -89,9 +89,7 @@ def _score(folder: Path, path: Path, insist: bool) -> dict[str, Array]:
 
 
 def _outputs(setup: KerasSetup, model: Model, inputs: Array) -> Array:
-    # The outputs need not show it: on some processors TensorFlow's ReLU turns NaN into 0.
-    if not all(array.dtype.kind == "f" and np.isfinite(array).all() for array in model.values()):
-        raise ProtocolError("its weights are not real numbers")
+    setup.check_numbers(model)
     classes = len(setup.encoding.classes)
     # What the chain cannot follow is left to Keras, which checks a model as it builds it.
     with suppress(*_MISFITS), np.errstate(all="ignore"):

@@ -159,6 +159,8 @@ def test_a_damaged_model_predicts_nothing(trained, tmp_path):
     refused(kernel * np.inf, "damaged: .* not real numbers")
     refused(np.full_like(sound.model[bias], -np.inf), "damaged: .* not real numbers", bias)
     refused(np.full_like(sound.model[last], 3e38), "damaged: its predictions are not finite", last)
+    with pytest.raises(FedguildError, match="not real numbers"):  # as a member opens it to train
+        setup_of(trained[0]).opened(sound.model | {first: kernel * np.inf})
 
 
 def test_malformed_descriptions_are_refused_and_an_overflow_shows_in_the_loss(trained):
